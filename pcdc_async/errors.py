@@ -1,0 +1,15 @@
+"""The two errors that mean something to the daemon when a handler raises them."""
+
+
+class SetupError(Exception):
+    """A person must fix something. The message names the thing and the remedy.
+
+    At start-up it ends the process with exit code 78. Later it stalls only its own capture.
+    """
+
+
+class Rejected(Exception):
+    """Some row of this batch can never be accepted, however often it is sent.
+
+    The daemon splits the batch to find such rows, and sets them aside as dead letters.
+    """

@@ -1,0 +1,29 @@
+"""Logs go to stderr: readable on a terminal, JSON otherwise."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+
+def configure_logging(level: str = "info") -> None:
+    """Send structlog's events, and what libraries give to `logging`, through one renderer."""
+    render: list[Processor]
+    if sys.stderr.isatty():
+        stamp = structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False)
+        # The default formatter prints local variables, which hold rows and passwords.
+        render = [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
+    else:
+        stamp = structlog.processors.TimeStamper(fmt="iso")
+        render = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    processors: list[Processor] = [structlog.processors.add_log_level, stamp, *render]
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    libraries = logging.StreamHandler(sys.stderr)
+    strip: Processor = structlog.stdlib.ProcessorFormatter.remove_processors_meta
+    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[strip, *processors]))
+    logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)

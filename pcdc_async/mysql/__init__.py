@@ -1,0 +1,1 @@
+"""Talking to MySQL: settings, SQL text, connections and their failures."""

@@ -1,0 +1,91 @@
+"""Reading settings and secrets from files, with errors that never repeat a secret."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from pcdc_async.errors import SetupError
+
+MAX_FILE_BYTES = 4 * 2**20
+
+
+class FileSettings(BaseSettings):
+    """Settings from a TOML file, which the environment overrides. Subclasses set `env_prefix`."""
+
+    model_config = SettingsConfigDict(
+        extra="forbid", env_nested_delimiter="__", hide_input_in_errors=True, allow_inf_nan=False
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+S = TypeVar("S", bound=FileSettings)
+
+
+def load_settings(model: type[S], path: Path) -> S:
+    """Read a TOML file into `model`, or raise a SetupError that says what is wrong with it."""
+    try:
+        values = tomllib.loads(_read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}") from None
+    # BaseSettings would take these as its own arguments, such as `_env_file`.
+    if private := [key for key in values if key.startswith("_")]:
+        raise SetupError(f"{path}: {private[0]}: unknown key")
+    try:
+        return model(**values)
+    except ValidationError as error:
+        raise SetupError(f"{path}: {explain(error)}") from None
+    except SettingsError as error:
+        raise SetupError(f"an environment variable is not valid: {error}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """Each wrong key and why. Values are left out: any of them might be a password."""
+    reasons = {"extra_forbidden": "unknown key", "missing": "this key is required"}
+    problems = []
+    for problem in error.errors():
+        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"])
+        reason = reasons.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        problems.append(f"{place.lstrip('.')}: {reason}" if place else reason)
+    return "; ".join(problems)
+
+
+def read_secret(path: Path | None, credential: str | None = None) -> SecretStr | None:
+    """The secret in `path`, else the systemd credential of that name, else None."""
+    if path is None:
+        directory = os.environ.get("CREDENTIALS_DIRECTORY")
+        if not (credential and directory and Path(directory, credential).exists()):
+            return None
+        path = Path(directory, credential)
+    return SecretStr(_read_text(path).rstrip("\n"))
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    if len(text) > MAX_FILE_BYTES:
+        raise SetupError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    return text

@@ -1,0 +1,1 @@
+"""The bundled handlers. Like any other plugin, they use only the public API."""

@@ -1,0 +1,1 @@
+"""DDL, migrations and named queries, read by `pcdc_async.queries`."""

@@ -1,0 +1,71 @@
+import contextlib
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.daemon import Daemons
+from tests.support.mysql import FLAVOURS, Client, find_mariadb
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+_numbers = itertools.count()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs everything, so there a skipped test is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("PCDC_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """`servers(flavour)` is this test process's own server of that flavour."""
+    started = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(flavour="8.4"):
+            if flavour == "mariadb" and not find_mariadb():
+                pytest.skip("MariaDB is absent: install mariadb-server-core, mariadb-client-core")
+            if flavour not in started:
+                started[flavour] = stack.enter_context(FLAVOURS[flavour]())
+            return started[flavour]
+
+        yield get
+
+
+@pytest.fixture
+def new_database(servers):
+    """`new_database(flavour or server)` is a Client of an empty database."""
+    clients = []
+
+    def create(server="8.4"):
+        client = Client(servers(server) if isinstance(server, str) else server)
+        client.name = f"shop{next(_numbers)}"
+        client(f"CREATE DATABASE {client.name}; USE {client.name}")
+        clients.append(client)
+        return client
+
+    yield create
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture
+def db(request, new_database):
+    """An empty database on MySQL 8.4, or on the flavour given by indirect parametrisation."""
+    return new_database(getattr(request, "param", "8.4"))
+
+
+@pytest.fixture
+def pcdc(db, tmp_path):
+    """Runs the real `pcdc-async` against `db`."""
+    with Daemons(db, tmp_path) as daemons:
+        yield daemons

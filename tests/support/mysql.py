@@ -1,0 +1,92 @@
+"""The servers that tests run on, and a plain client that shares no code with the product."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pymysql
+from pymysql.constants import CLIENT
+
+from pcdc_async.sandbox import MySQLServer
+
+# Commits still survive a killed process, which is the only crash that tests cause.
+QUICK = ("--innodb-flush-log-at-trx-commit=2", "--skip-log-bin", "--max-connections=500")
+
+
+def find_mariadb():
+    return shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin")
+
+
+class MariaDBServer(MySQLServer):
+    usual_options = ("--character-set-server=utf8mb4",)
+
+    def find_program(self, version):
+        return Path(find_mariadb())
+
+    def prepare(self):
+        subprocess.run(
+            [
+                "mariadb-install-db",
+                "--no-defaults",
+                f"--datadir={self.directory / 'data'}",
+                "--auth-root-authentication-method=normal",
+                "--skip-test-db",
+            ],
+            check=True,
+            capture_output=True,
+        )
+
+
+FLAVOURS = {
+    "8.4": lambda: MySQLServer(*QUICK),
+    "8.0": lambda: MySQLServer(*QUICK, version="8.0"),
+    "9": lambda: MySQLServer(*QUICK, version="9"),
+    "8.4-no-performance-schema": lambda: MySQLServer(*QUICK, "--performance-schema=OFF"),
+    "mariadb": lambda: MariaDBServer(*QUICK),
+}
+
+
+class Client:
+    """`client(sql, *args)` runs one or more statements as root, and returns the last one's rows."""
+
+    def __init__(self, server, name=None):
+        self.server, self.name = server, name
+        self.connection = pymysql.connect(
+            unix_socket=str(server.directory / "mysql.sock"),
+            user="root",
+            database=name,
+            autocommit=True,
+            client_flag=CLIENT.MULTI_STATEMENTS,
+        )
+        self.id = self.connection.thread_id()
+        self._others = []
+
+    def __call__(self, sql, *args):
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, args or None)
+            rows = cursor.fetchall()
+            while cursor.nextset():
+                rows = cursor.fetchall()
+            return list(rows)
+
+    def one(self, sql, *args):
+        return self(sql, *args)[0][0]
+
+    def many(self, sql, rows):
+        with self.connection.cursor() as cursor:
+            cursor.executemany(sql, rows)
+
+    def another(self):
+        """A further connection to the same database, closed along with this one."""
+        self._others.append(Client(self.server, self.name))
+        return self._others[-1]
+
+    @property
+    def url(self):
+        return self.server.url(self.name)
+
+    def close(self):
+        for other in self._others:
+            other.close()
+        if self.connection.open:
+            self.connection.close()
