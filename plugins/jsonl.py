@@ -1,0 +1,195 @@
+"""The `jsonl` handler: one change a line, to a file or to stdout.
+
+Writers of one file take no lock, since a stopped process would hold it for ever. They rely on the
+kernel instead: appends to a local file do not interleave, and only death or a full disk cuts one
+short. Nobody continues an append that was cut, so whatever precedes ours is final, and a torn line
+found there is overwritten with spaces. Unlike truncating, that is safe to do twice, or late.
+"""
+
+import asyncio
+import errno
+import fcntl
+import os
+import select
+import stat
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import Future
+from pathlib import Path
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from pcdc_async import Batch, Handler, SetupError, json_lines
+
+_STDOUT = "-"
+_THREADS = 4
+_stream_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+class JsonLinesOptions(BaseModel):
+    path: str = Field(_STDOUT, min_length=1, pattern=r"^[^\x00]*$")
+
+
+class JsonLines(Handler):
+    Options = JsonLinesOptions
+
+    def __init__(self, options: JsonLinesOptions) -> None:
+        super().__init__(options)
+        path = Path(options.path)
+        is_stream = options.path == _STDOUT or _is_pipe_or_device(path)
+        self._output = _Stream(options.path) if is_stream else _File(path)
+        self._threads = asyncio.Semaphore(_THREADS)
+
+    async def check(self) -> None:
+        if self.options.path != _STDOUT and (problem := _unwritable(Path(self.options.path))):
+            raise SetupError(f"cannot write to {self.options.path}: {problem}")
+
+    async def handle(self, batch: Batch) -> None:
+        if not (data := json_lines(batch)):
+            return
+        # A write cannot be cancelled, so the thread keeps its turn until it ends. It is a daemon
+        # thread, not an executor's, or a pipe that nobody reads would keep us from exiting.
+        await self._threads.acquire()
+        done: Future[None] = Future()
+        written = asyncio.wrap_future(done)
+        written.add_done_callback(lambda _: self._threads.release())
+        threading.Thread(target=self._write, args=(data, done), daemon=True).start()
+        await asyncio.shield(written)
+
+    def _write(self, data: bytes, done: Future[None]) -> None:
+        try:
+            done.set_result(self._output.write(data))
+        except Exception as error:
+            done.set_exception(error)
+
+
+class _Stream:
+    """Stdout, a named pipe or a device. It stays open, or a reader would see its end."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = _stream_locks[path]  # captures share it: a pipe interleaves large writes
+        self._fd = 1 if path == _STDOUT else None
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            if self._fd is None:
+                self._fd = os.open(self._path, os.O_WRONLY)
+            rest = memoryview(data)
+            while rest:
+                try:
+                    rest = rest[os.write(self._fd, rest) :]
+                except BlockingIOError:  # whoever started us made it non-blocking
+                    select.select([], [self._fd], [])
+        if stat.S_ISREG(os.fstat(self._fd).st_mode):
+            os.fsync(self._fd)
+
+
+class _File:
+    """Opened anew for each batch, which is all it takes to follow a rotation."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._listed_inode = 0  # the file whose directory entry we know to be on disk
+
+    def write(self, data: bytes) -> None:
+        while True:
+            fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                if _ends_torn(fd):
+                    _append(fd, b" ")  # mend first, so that no reader sees our line joined to it
+                offset = _append(fd, data)
+                os.fsync(fd)
+                inode = os.fstat(fd).st_ino
+                if offset == 0 or inode != self._listed_inode:
+                    _sync_directory(self._path.resolve().parent)
+                    self._listed_inode = inode
+                # A file that was rotated away may have been compressed before we wrote to it.
+                if self._is_named(inode):
+                    return
+            finally:
+                os.close(fd)
+
+    def _is_named(self, inode: int) -> bool:
+        try:
+            return self._path.stat().st_ino == inode
+        except FileNotFoundError:
+            return False
+
+
+def _ends_torn(fd: int) -> bool:
+    size = os.fstat(fd).st_size
+    if size == 0 or os.pread(fd, 1, size - 1) == b"\n":
+        return False
+    time.sleep(0.005)  # if the file grows, that was another writer's append in progress
+    return os.fstat(fd).st_size == size
+
+
+def _append(fd: int, data: bytes) -> int:
+    """Append in one system call, mend what precedes, and return where `data` begins."""
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+    written = os.write(fd, data)
+    fcntl.fcntl(fd, fcntl.F_SETFL, 0)  # with O_APPEND, Linux would make pwrite append too
+    start = os.lseek(fd, 0, os.SEEK_CUR) - written
+    torn = _unfinished_line(fd, start)
+    # After a copytruncate these offsets would lie in somebody else's lines.
+    if torn and os.pread(fd, written, start) == data[:written]:
+        if _is_json(torn) and (torn + data[:1]).endswith(b" "):  # it lacks only its newline
+            os.pwrite(fd, b"\n", start - len(torn) + len(torn.rstrip(b" ")))
+        else:
+            os.pwrite(fd, b" " * len(torn), start - len(torn))
+    if written < len(data):
+        raise OSError(errno.ENOSPC, "a write was cut short: the disk is full, or the file too big")
+    return start
+
+
+def _unfinished_line(fd: int, end: int) -> bytes:
+    """What lies between `end` and the last newline before it."""
+    size = 1
+    while True:
+        size = min(size, end)
+        _, newline, line = os.pread(fd, size, end - size).rpartition(b"\n")
+        if newline or size == end:
+            return line
+        size *= 16
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    return True
+
+
+def _sync_directory(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _is_pipe_or_device(path: Path) -> bool:
+    try:
+        return stat.S_IFMT(path.stat().st_mode) in (stat.S_IFIFO, stat.S_IFCHR)
+    except OSError:
+        return False
+
+
+def _unwritable(path: Path) -> str | None:
+    if _is_pipe_or_device(path):
+        return None if os.access(path, os.W_OK) else "give this user the right to write to it"
+    try:
+        os.close(os.open(path, os.O_RDWR))
+    except FileNotFoundError:
+        directory = path.resolve().parent
+        if not directory.is_dir():
+            return f"create the directory {directory}"
+        if not os.access(directory, os.R_OK | os.W_OK | os.X_OK):
+            return f"give this user the right to read and write the directory {directory}"
+    except OSError as error:
+        return f"{error.strerror}: set path to a file that this user may read and write"
+    return None

@@ -1,0 +1,165 @@
+import asyncio
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pcdc_async import SetupError
+from pcdc_async.testing import make_batch
+from pcdc_plugins.jsonl import JsonLines
+from tests.support.waiting import eventually
+
+PRELUDE = """
+import asyncio, itertools, os, resource, sys
+from pcdc_async.testing import make_batch
+from pcdc_plugins.jsonl import JsonLines
+handler = JsonLines(JsonLines.Options(path=sys.argv[1]))
+def batch(*ids, size=10):
+    return make_batch({"id": id, "text": "x" * size} for id in ids)
+"""
+
+
+def program(code, *arguments):
+    return [sys.executable, "-c", PRELUDE + code, *map(str, arguments)]
+
+
+def jsonl(path):
+    return JsonLines(JsonLines.Options(path=str(path)))
+
+
+def batch(*ids):
+    return make_batch({"id": id} for id in ids)
+
+
+def ids(path):
+    return [json.loads(line)["key"]["id"] for line in path.read_bytes().splitlines()]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "changes.jsonl"
+
+
+async def test_the_file_and_a_new_files_directory_are_synced_before_returning(path, monkeypatch):
+    synced, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino) or fsync(fd))
+    handler = jsonl(path)
+    await handler.handle(batch(1, 2))
+    await handler.handle(batch(3))
+    assert ids(path) == [1, 2, 3]
+    assert synced == [path.stat().st_ino, path.parent.stat().st_ino, path.stat().st_ino]
+
+
+@pytest.mark.parametrize("before", [[], [1]])
+@pytest.mark.parametrize("torn", [b"{", b'{"row":"\xe4\xb8', b"\0" * 5000, b'{"a":"' + b"x" * 9000])
+async def test_a_torn_line_is_blanked(path, before, torn):
+    await jsonl(path).handle(batch(*before))
+    with path.open("ab") as file:
+        file.write(torn)
+    await jsonl(path).handle(batch(2))
+    assert ids(path) == [*before, 2]
+
+
+async def test_a_line_that_lacks_only_its_newline_is_kept(path):
+    path.write_text('{"key": {"id": 1}}')
+    await jsonl(path).handle(batch(2))
+    assert ids(path) == [1, 2]
+
+
+async def test_follows_rename_and_copytruncate(path):
+    handler = jsonl(path)
+    await handler.handle(batch(1))
+    rotated = path.rename(path.with_suffix(".1"))
+    await handler.handle(batch(2))
+    assert (ids(rotated), ids(path)) == ([1], [2])
+    os.truncate(path, 0)
+    await handler.handle(batch(3))
+    assert ids(path) == [3]
+
+
+async def test_a_batch_written_to_a_file_that_was_just_removed_is_written_again(path, monkeypatch):
+    def remove_once(_):
+        monkeypatch.undo()
+        path.unlink()
+
+    monkeypatch.setattr(os, "fsync", remove_once)
+    await jsonl(path).handle(batch(1))
+    assert ids(path) == [1]
+
+
+async def test_a_write_cut_short_fails_and_the_retry_leaves_whole_lines(path):
+    code = "resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))\n"
+    code += "asyncio.run(handler.handle(batch(1, 2, 3)))"
+    assert b"disk is full" in subprocess.run(program(code, path), capture_output=True).stderr
+    await jsonl(path).handle(batch(1, 2, 3))
+    assert ids(path) == [1, 1, 2, 3]
+
+
+async def test_writers_that_are_killed_or_stopped_harm_no_other(path):
+    code = """
+async def main():
+    for n in itertools.count(int(sys.argv[2])):
+        await handler.handle(batch(n, size=300_000))
+        print(n, flush=True)
+        await asyncio.sleep(0.005)
+asyncio.run(main())
+"""
+    writers = [
+        await asyncio.create_subprocess_exec(*program(code, path, n), stdout=subprocess.PIPE)
+        for n in (10**6, 2 * 10**6, 3 * 10**6)
+    ]
+    handler, pauses = jsonl(path), random.Random(1)
+    try:
+        for writer in writers:
+            await writer.stdout.readline()
+        for n in range(20):
+            writers[n % 3].send_signal(signal.SIGSTOP)
+            await handler.handle(batch(n))
+            writers[n % 3].send_signal(signal.SIGCONT)
+            await asyncio.sleep(pauses.random() / 100)
+    finally:
+        for writer in writers:
+            writer.kill()
+    acknowledged = [int(n) for writer in writers for n in (await writer.communicate())[0].split()]
+    await handler.handle(batch(20))
+    assert set(ids(path)) >= {*acknowledged, *range(21)}
+
+
+async def test_an_unread_stdout_blocks_neither_the_loop_nor_the_exit():
+    code = """
+async def main():
+    for _ in range(10):
+        try:
+            await asyncio.wait_for(handler.handle(batch(1, size=2_000_000)), 0.02)
+        except TimeoutError:
+            continue
+        sys.exit("acknowledged")
+asyncio.run(main())
+"""
+    with subprocess.Popen(program(code, "-"), stdout=subprocess.PIPE) as process:
+        await eventually(lambda: process.poll() is not None)
+    assert process.returncode == 0
+
+
+def test_overlapping_batches_reach_a_pipe_whole():
+    code = """
+async def main():
+    os.set_blocking(1, False)
+    await asyncio.gather(*(handler.handle(batch(n, size=300_000)) for n in range(8)))
+asyncio.run(main())
+"""
+    lines = subprocess.check_output(program(code, "-")).splitlines()
+    assert sorted(json.loads(line)["key"]["id"] for line in lines) == list(range(8))
+
+
+async def test_check_names_an_unwritable_path_and_creates_nothing(path, tmp_path):
+    await jsonl(path).check()
+    with pytest.raises(SetupError, match=r"create the directory .*absent"):
+        await jsonl(tmp_path / "absent" / "x").check()
+    with pytest.raises(SetupError, match="Is a directory"):
+        await jsonl(tmp_path).check()
+    assert not list(tmp_path.iterdir())
