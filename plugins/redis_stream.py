@@ -1,0 +1,125 @@
+"""The `redis_stream` handler: one stream entry for each change, in one round trip a batch."""
+
+import asyncio
+import contextlib
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import structlog
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+from pcdc_async import Batch, Handler, SetupError, json_changes
+from pcdc_async.toolkit import read_secret
+
+try:
+    from redis import exceptions
+    from redis.asyncio import ConnectionPool, Redis
+    from redis.asyncio.connection import parse_url
+except ImportError:
+    raise SetupError(
+        "the redis_stream handler needs the redis extra: "
+        "run pip install '.[redis]' in the pcdc-async checkout"
+    ) from None
+
+log = structlog.get_logger()
+
+
+class RedisStreamOptions(BaseModel):
+    model_config = ConfigDict(hide_input_in_errors=True, allow_inf_nan=False)
+
+    url: SecretStr
+    password_file: Path | None = None
+    stream: str = Field(min_length=1)
+    maxlen: int | None = Field(None, gt=0)
+    timeout: float = Field(30, gt=0)
+
+
+class RedisStream(Handler):
+    Options = RedisStreamOptions
+
+    def __init__(self, options: RedisStreamOptions) -> None:
+        super().__init__(options)
+        self._pool = _new_pool(options)
+        self._redis = Redis(connection_pool=self._pool)
+        where = self._pool.connection_kwargs
+        address = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
+        self._server = f"Redis at {address}"
+
+    async def check(self) -> None:
+        try:
+            async with asyncio.timeout(min(self.options.timeout, 5)):
+                await self._probe()
+        except exceptions.AuthenticationError:
+            raise SetupError(f"{self._server} refused the login: check user and password") from None
+        except (OSError, exceptions.ConnectionError, exceptions.TimeoutError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise SetupError(
+                    f"the certificate of {self._server} is not trusted: "
+                    "check the host and ssl_ca_certs in url"
+                ) from None
+            log.warning(f"cannot reach {self._server} yet")
+        except exceptions.RedisError as error:
+            raise SetupError(f"{self._server}: {_reason(error)}: check url") from None
+        finally:
+            await self._pool.disconnect()
+
+    async def _probe(self) -> None:
+        stream = self.options.stream
+        pipeline = self._redis.pipeline(transaction=False)
+        # No entry can have the id 0-0, which the server notices only after it has checked rights.
+        pipeline.xadd(stream, {"data": ""}, id="0-0")
+        pipeline.type(stream)
+        refusal, kind = await pipeline.execute(raise_on_error=False)
+        if isinstance(refusal, exceptions.NoPermissionError):
+            raise SetupError(
+                f"{self._server} does not let this user add to {stream}: "
+                f"run ACL SETUSER with +xadd ~{stream}"
+            )
+        if isinstance(kind, bytes) and kind not in (b"none", b"stream"):
+            raise SetupError(
+                f"the key {stream} in {self._server} is a {kind.decode()}: choose another stream"
+            )
+
+    async def handle(self, batch: Batch) -> None:
+        trim = ("MAXLEN", self.options.maxlen) if self.options.maxlen else ()
+        pipeline = self._redis.pipeline(transaction=False)
+        for change in json_changes(batch):
+            pipeline.execute_command("XADD", self.options.stream, *trim, "*", "data", change)
+        # Left to raise, the client would quote the failed command, and so the row.
+        for reply in await pipeline.execute(raise_on_error=False):
+            if isinstance(reply, Exception):
+                # After a failover the name may lead to the new primary.
+                with contextlib.suppress(exceptions.RedisError):
+                    await self._pool.disconnect(inuse_connections=False)
+                raise exceptions.ResponseError(f"{self._server} refused XADD: {_reason(reply)}")
+
+    async def stop(self) -> None:
+        await self._pool.disconnect()
+
+
+def _new_pool(options: RedisStreamOptions) -> ConnectionPool:
+    url = options.url.get_secret_value()
+    password = read_secret(options.password_file)
+    try:
+        parts = urlsplit(url)
+        # The client would take a path that is no number for database 0.
+        if parts.scheme != "unix" and not (parts.hostname and re.fullmatch(r"/?\d*", parts.path)):
+            raise ValueError
+        pool = ConnectionPool(
+            **{"socket_timeout": options.timeout, "socket_connect_timeout": options.timeout}
+            | dict(parse_url(url))
+            | ({"password": password.get_secret_value()} if password else {})  # type: ignore[arg-type]
+        )
+        pool.make_connection()  # type: ignore[no-untyped-call]  # tries the URL's parameters
+    except (ValueError, TypeError, exceptions.RedisError):  # its text may quote the password
+        raise SetupError(
+            "redis_stream: url must look like redis://user:password@host:6379/0 (or rediss://, "
+            "or unix://), with the password percent-encoded and only parameters that redis-py knows"
+        ) from None
+    return pool
+
+
+def _reason(error: Exception) -> str:
+    """The server's words, less the arguments that it repeats for a command it does not know."""
+    return str(error).partition(", with args")[0]
