@@ -1,0 +1,116 @@
+"""The handler itself: its options, its start-up checks, and errors that quote no row."""
+
+import asyncio
+import re
+
+import structlog
+from pydantic import Field
+
+from pcdc_async import Batch, Handler, SetupError
+from pcdc_async.toolkit import DatabaseError, MySQLSettings, Pool, Session, literal, quote
+from pcdc_plugins.mirror.schema import NO_TABLE, RECORDS, Record, Table, follow, read_record
+from pcdc_plugins.mirror.writer import Writer
+
+log = structlog.get_logger()
+
+_NO_DATABASE, _NO_COLUMN = 1049, 1054
+_DENIED = {1044, 1142, 1143}
+# Errors that name objects alone. Any other may quote a row.
+_SAFE_TO_REPEAT = {_NO_COLUMN, NO_TABLE, 1021, 1048, 1114, 1118, 1264, 1364, 1406, 3819, 4025}
+
+
+class MirrorOptions(MySQLSettings):
+    table: str | None = Field(None, min_length=1, max_length=64)
+    connections: int = Field(4, ge=1)
+
+
+class Mirror(Handler):
+    Options = MirrorOptions
+    json_as_text = True
+
+    def __init__(self, options: MirrorOptions) -> None:
+        super().__init__(options)
+        self._pool = Pool(options, options.connections)
+        self._following = asyncio.Lock()
+        self._known: tuple[Table, Record] | None = None
+
+    async def check(self) -> None:
+        records = quote(self.options.database, RECORDS)
+        try:
+            async with self._pool.session() as session:
+                await session.run(f"USE {quote(self.options.database)}")
+                for statement in (
+                    f"CREATE TABLE IF NOT EXISTS {records} (name INT PRIMARY KEY)",
+                    f"REPLACE INTO {records} (name) VALUES ('')",
+                    f"UPDATE {records} SET name = name",
+                ):
+                    await _check_rights(session, statement)
+        except DatabaseError as error:
+            if not error.transient:
+                raise self._setup_error(error) from None
+            log.warning("cannot use the mirror's server yet", error=str(error))
+        finally:
+            self._pool.close()
+
+    async def handle(self, batch: Batch) -> None:
+        if not batch.columns:
+            raise ValueError("the mysql handler needs Batch.columns")
+        for last_try in False, True:
+            try:
+                return await self._write(batch)
+            except DatabaseError as error:
+                if error.transient:
+                    raise
+                if error.code in (*_DENIED, _NO_DATABASE):
+                    raise self._setup_error(error) from None
+                self._known = None  # someone may have altered or dropped the mirror
+                if last_try:
+                    raise
+
+    async def stop(self) -> None:
+        self._pool.close()
+
+    async def _write(self, batch: Batch) -> None:
+        async with self._pool.session() as session:
+            table = await self._table_for(session, batch)
+            try:
+                await Writer(session, table, batch).write()
+            except DatabaseError as error:
+                raise _without_values(error, table) from None
+
+    async def _table_for(self, session: Session, batch: Batch) -> Table:
+        database, name = self.options.database, self.options.table or batch.table
+        async with self._following:
+            # Read each time, since another process may have followed a change.
+            record = await read_record(session, database, name)
+            if not (self._known and self._known[1] == record and record.columns == batch.columns):
+                self._known = await follow(session, database, name, batch)
+            return self._known[0]
+
+    def _setup_error(self, error: DatabaseError) -> SetupError:
+        database, problem = quote(self.options.database), f"the mirror at {self.options.address}"
+        if error.code == _NO_DATABASE:
+            return SetupError(f"{problem} has no database: run CREATE DATABASE {database}")
+        if error.code in _DENIED:
+            return SetupError(
+                f"{problem}: {error}: run GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER "
+                f"ON {database}.* TO {literal(self.options.user)}"
+            )
+        return SetupError(f"{problem}: {error}")
+
+
+async def _check_rights(session: Session, statement: str) -> None:
+    """Preparing runs nothing, and tests privileges before it looks for the table."""
+    try:
+        await session.run(f"PREPARE probe FROM {literal(statement)}")
+    except DatabaseError as error:
+        if error.code != NO_TABLE:
+            raise
+
+
+def _without_values(error: DatabaseError, table: Table) -> DatabaseError:
+    if error.transient or error.code in {*_SAFE_TO_REPEAT, *_DENIED}:
+        return error
+    named = re.search(r"([^'`]+)['`](?: at row \d+|\.)$", error.message)
+    column = f" in {quote(named[1])}" if named and named[1].lower() in table.columns else ""
+    return DatabaseError(error.code, f"the mirror {table.sql} refused a value{column}")

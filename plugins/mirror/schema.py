@@ -1,0 +1,272 @@
+"""Making the mirror's tables, and following the source's columns.
+
+Batches come in any order, so the one with the highest version decides which columns show and what
+types they have. A column that it lacks is made invisible, not dropped: the batch may come from a
+process with other `columns`, and nothing but a replay could bring the values back.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+import structlog
+
+from pcdc_async import Batch, Column, SetupError
+from pcdc_async.toolkit import DatabaseError, Session, literal, quote, render, table_name
+from pcdc_plugins.mirror.dialect import Dialect, definition, primary_key
+from pcdc_plugins.mirror.values import KEY_BYTES
+
+log = structlog.get_logger()
+
+FORMAT = 1
+RECORDS = "zzz_pcdc_mirrors"
+NO_TABLE = 1146
+
+_KEY_NEEDS_PREFIX = {1071, 1170}
+# Out of range, cut short, unconvertible in several ways, or no longer unique.
+_VALUES_DO_NOT_FIT = {1062, 1264, 1265, 1292, 1366, 1406, 1416, 3140, 3144, 4025}
+_ALTER_TIMEOUT = 86400.0  # if we give up, the server goes on, and the next attempt waits for it
+
+
+class Record(msgspec.Struct):
+    """What the mirror has followed so far: its row in `zzz_pcdc_mirrors`."""
+
+    version: int
+    columns: tuple[Column, ...]
+    """The source's columns in the batch of that version."""
+    hidden: set[str] = set()
+    unconverted: set[str] = set()
+    """Columns whose type has yet to change, since old values here do not fit the new one."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The mirror as it stands. Its columns go by their names in lower case."""
+
+    database: str
+    name: str
+    columns: dict[str, Column]
+    generated: frozenset[str]
+    max_packet: int
+
+    @property
+    def sql(self) -> str:
+        return quote(self.database, self.name)
+
+    @property
+    def versions(self) -> str:
+        return _versions(self.database, self.name)
+
+
+def _versions(database: str, name: str) -> str:
+    return quote(database, table_name("zzz_pcdc_versions_", name))
+
+
+async def read_record(session: Session, database: str, name: str) -> Record | None:
+    try:
+        rows = await session.query(
+            f"SELECT format, record FROM {quote(database, RECORDS)} WHERE name = {literal(name)}"
+        )
+    except DatabaseError as error:
+        if error.code != NO_TABLE:
+            raise
+        return None
+    if rows and rows[0][0] > FORMAT:
+        raise SetupError(
+            f"the mirror {quote(database, name)} has format {rows[0][0]}, "
+            f"and this release knows only {FORMAT}: upgrade pcdc-async"
+        )
+    return msgspec.json.decode(rows[0][1], type=Record) if rows else None
+
+
+async def follow(session: Session, database: str, name: str, batch: Batch) -> tuple[Table, Record]:
+    """Make the mirror ready for `batch`. Any step may be the last: the next call does the rest."""
+    lock = literal(table_name("pcdc_mirror_", f"{database}.{name}"))
+    # If we are stopped while we hold the lock, the server ends the session.
+    ((locked,),) = await session.query(f"SET wait_timeout = 10; SELECT GET_LOCK({lock}, 20)")
+    if not locked:
+        raise TimeoutError(f"another process is still altering {quote(database, name)}")
+    outcome = await _Follower(session, database, name, batch, await Dialect.of(session)).run()
+    await session.run(f"DO RELEASE_LOCK({lock}); SET wait_timeout = 28800")
+    return outcome
+
+
+class _Follower:
+    def __init__(
+        self, session: Session, database: str, name: str, batch: Batch, dialect: Dialect
+    ) -> None:
+        self.session, self.database, self.name = session, database, name
+        self.batch, self.dialect = batch, dialect
+        self.sql = quote(database, name)
+        self.keys = [key.lower() for key in batch.key_columns]
+        self.source = _by_name(batch.columns)
+        self.wanted = {
+            name: dialect.translate(column, key=name in self.keys)
+            for name, column in self.source.items()
+        }
+
+    async def run(self) -> tuple[Table, Record]:
+        record = await read_record(self.session, self.database, self.name)
+        table = await self._describe()
+        if not table.columns:
+            if record:
+                log.warning("the mirror is gone: making it again; replay fills it", mirror=self.sql)
+            await self._create_table()
+            table, record = await self._describe(), None
+        elif record is None:
+            await self._refuse_the_source()
+        await self._check_table()
+        await self._create_bookkeeping()
+        record = record or Record(self.batch.version, self.batch.columns)
+        if self.batch.version >= record.version or self.batch.columns == record.columns:
+            record = await self._adopt(table, record)
+        elif missing := [name for name in self.wanted if name not in table.columns]:
+            await self._alter([f"ADD {definition(self.wanted[n])} INVISIBLE" for n in missing])
+            record.hidden |= set(missing)
+        values = literal((self.name, FORMAT, msgspec.json.encode(record)))
+        await self.session.run(f"REPLACE INTO {quote(self.database, RECORDS)} VALUES {values}")
+        return await self._describe(), record
+
+    async def _adopt(self, table: Table, record: Record) -> Record:
+        """Apply what changed at the source, and so leave alone what a user chose differently."""
+        before = _by_name(record.columns)
+        gone = [name for name in before if name not in self.source and name in table.columns]
+        clauses = [
+            f"DROP {quote(name)}"
+            if name in table.generated
+            else f"MODIFY {definition(replace(table.columns[name], nullable=True))} INVISIBLE"
+            for name in gone
+        ]
+        await self._alter(clauses + self._placements(table, record))
+        unconverted = set()
+        for name, column in self.source.items():
+            if name not in table.columns or name in table.generated:
+                continue
+            old = before.get(name, column)
+            changed = replace(old, nullable=column.nullable) != column
+            needs_null = column.nullable and not old.nullable and not table.columns[name].nullable
+            due = changed or needs_null or name in record.unconverted | record.hidden
+            if due and not await self._convert(name):
+                unconverted.add(name)
+        hidden = (record.hidden | set(gone)) - set(self.source)
+        version = max(record.version, self.batch.version)
+        return Record(version, self.batch.columns, hidden, unconverted)
+
+    def _placements(self, table: Table, record: Record) -> list[str]:
+        """Clauses that add, show and move columns until they stand as at the source."""
+        unplaced = [
+            name
+            for name in _by_name(record.columns)
+            if name in self.source and name in table.columns
+        ]
+        clauses, place = [], "FIRST"
+        for name, column in self.wanted.items():
+            moved = name in unplaced and name != unplaced[0]
+            if name not in table.columns:
+                clauses.append(f"ADD {definition(column)} {place}")
+            elif (moved or name in record.hidden) and name not in table.generated:
+                clauses.append(f"MODIFY {definition(table.columns[name])} {place}")
+            if name in unplaced:
+                unplaced.remove(name)
+            place = f"AFTER {quote(name)}"
+        return clauses
+
+    async def _convert(self, name: str) -> bool:
+        try:
+            await self._alter([f"CHANGE {quote(name)} {definition(self.wanted[name])}"])
+        except DatabaseError as error:
+            if error.code not in _VALUES_DO_NOT_FIT:
+                raise
+            # Such rows have changed at the source, but cannot arrive if we fail here.
+            log.warning(
+                "a column keeps its old type for now: the mirror has values that the new one lacks",
+                mirror=self.sql,
+                column=name,
+            )
+            return False
+        return True
+
+    async def _alter(self, clauses: list[str]) -> None:
+        if clauses:
+            sql = f"ALTER TABLE {self.sql} {', '.join(clauses)}"
+            await self.session.run(sql, timeout=_ALTER_TIMEOUT)
+            log.info("altered the mirror; replay fills new columns in old rows", sql=sql)
+
+    async def _describe(self) -> Table:
+        rows = await self._ask(
+            "SELECT column_name, column_type, is_nullable, collation_name, extra "
+            "FROM information_schema.columns WHERE {table} ORDER BY ordinal_position"
+        )
+        columns = [
+            Column(name, kind, nullable == "YES", collation=collation)
+            for name, kind, nullable, collation, _ in rows
+        ]
+        generated = frozenset(row[0].lower() for row in rows if " GENERATED" in row[4])
+        return Table(
+            self.database, self.name, _by_name(columns), generated, self.dialect.max_packet
+        )
+
+    async def _ask(self, sql: str) -> Sequence[tuple[str, ...]]:
+        table = render("table_schema = {d} AND table_name = {t}", d=self.database, t=self.name)
+        return await self.session.query(render(sql, table=table))
+
+    async def _create_table(self) -> None:
+        columns = ", ".join(map(definition, self.wanted.values()))
+        for prefixes in False, True:
+            key = primary_key([self.wanted[name] for name in self.keys], prefixes=prefixes)
+            try:
+                await self.session.run(
+                    f"CREATE TABLE {self.sql} ({columns}, {key}) ENGINE=InnoDB CHARSET=utf8mb4"
+                )
+                return
+            except DatabaseError as error:
+                if prefixes or error.code not in _KEY_NEEDS_PREFIX:
+                    raise
+
+    async def _create_bookkeeping(self) -> None:
+        await self.session.run(f"""
+            CREATE TABLE IF NOT EXISTS {quote(self.database, RECORDS)} (
+              name VARBINARY(255) PRIMARY KEY, format INT NOT NULL, record MEDIUMBLOB NOT NULL
+            ) ENGINE=InnoDB;
+            CREATE TABLE IF NOT EXISTS {_versions(self.database, self.name)} (
+              row_key VARBINARY({KEY_BYTES}) PRIMARY KEY, precedence BIGINT NOT NULL
+            ) ENGINE=InnoDB""")
+
+    async def _check_table(self) -> None:
+        if not await self._ask(
+            "SELECT 1 FROM information_schema.tables JOIN information_schema.engines "
+            "USING (engine) WHERE {table} AND transactions = 'YES'"
+        ):
+            raise SetupError(
+                f"the mirror must be a table with transactions: "
+                f"run ALTER TABLE {self.sql} ENGINE=InnoDB"
+            )
+        key = await self._ask(
+            "SELECT column_name FROM information_schema.statistics "
+            "WHERE {table} AND index_name = 'PRIMARY'"
+        )
+        if {name.lower() for (name,) in key} != set(self.keys):
+            raise SetupError(
+                f"the mirror {self.sql} must have the source's primary key, "
+                f"({', '.join(map(quote, self.batch.key_columns))}): "
+                "alter it, or drop it and replay the capture"
+            )
+
+    async def _refuse_the_source(self) -> None:
+        """A table of the source's name, on the server that holds its progress, is the source."""
+        names = self.batch.database.lower(), self.batch.table.lower()
+        if (self.database.lower(), self.name.lower()) != names:
+            return
+        progress = table_name("zzz_pcdc_progress_", self.batch.capture)
+        for (database,) in await self.session.query(
+            "SELECT table_schema FROM information_schema.tables "
+            f"WHERE table_name = {literal(progress)}"
+        ):
+            raise SetupError(
+                f"{self.sql} would be mirrored onto itself: set another url or table. If this "
+                f"server only holds a copy of the source, drop its {quote(database, progress)}"
+            )
+
+
+def _by_name(columns: Sequence[Column]) -> dict[str, Column]:
+    return {column.name.lower(): column for column in columns}
