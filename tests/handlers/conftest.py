@@ -9,7 +9,7 @@ async def started():
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(kind, *, check=True, **options):
-            handler = kind(kind.Options.model_validate(options, extra="forbid"))
+            handler = kind(kind.Options(**options))
             if check:
                 await handler.check()
             await handler.start()

@@ -1,0 +1,197 @@
+"""The `kafka` handler: one message for each change, keyed by the row's key."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import structlog
+from pydantic import BaseModel, ConfigDict, Field
+
+from pcdc_async import Batch, Handler, Rejected, SetupError, json_changes, json_keys
+from pcdc_async.toolkit import read_secret
+
+try:
+    from confluent_kafka import KafkaError, KafkaException, Producer
+except ImportError:
+    raise SetupError(
+        "the kafka handler needs the kafka extra: "
+        "run pip install '.[kafka]' in the pcdc-async checkout"
+    ) from None
+
+log = structlog.get_logger()
+
+_Message = tuple[bytes, bytes]  # key and value
+
+_DEFAULTS = {
+    "client.id": "pcdc-async",
+    "partitioner": "murmur2_random",  # as Java's clients place a key
+    # What a cancelled call has queued stays until it is sent or times out. These bound it.
+    "message.timeout.ms": "30000",
+    "queue.buffering.max.kbytes": "65536",
+}
+# An acknowledgement rests on these. They may be given, but only with these values.
+_FIXED = {
+    "enable.idempotence": ("true",),
+    "acks": ("all", "-1"),
+    "request.required.acks": ("all", "-1"),
+    "delivery.report.only.error": ("false",),
+    "transactional.id": ("",),
+}
+# A producer goes on refusing a topic for these until its metadata is next refreshed.
+_REMEMBERED = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART}
+
+
+class KafkaOptions(BaseModel):
+    """Every key but `topic` is a setting of librdkafka."""
+
+    model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
+
+    topic: str = Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")
+
+    def client_settings(self) -> dict[str, str]:
+        given = dict(_flatten(self.model_extra or {}))
+        if not given.get("bootstrap.servers", given.get("metadata.broker.list")):
+            raise SetupError('kafka: add "bootstrap.servers" = "host:9092" to the options')
+        for name, allowed in _FIXED.items():
+            if given.pop(name, allowed[0]).lower() not in allowed:
+                raise SetupError(f'kafka: remove "{name}": with that value rows could be lost')
+        return _DEFAULTS | given | {"enable.idempotence": "true", "acks": "all"}
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """TOML reads a dotted key without quotes as nested tables."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif key.endswith("_file") and (secret := read_secret(Path(str(value)))) is not None:
+            yield prefix + key.removesuffix("_file"), secret.get_secret_value()
+        else:
+            yield prefix + key, ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+class Kafka(Handler):
+    Options = KafkaOptions
+
+    def __init__(self, options: KafkaOptions) -> None:
+        super().__init__(options)
+        self._settings = options.client_settings()
+        self._batched = _Sender(options.topic, self._settings)
+        self._singly = _Sender(options.topic, self._settings | {"batch.num.messages": "1"})
+
+    async def check(self) -> None:
+        await asyncio.to_thread(self._probe)
+
+    def _probe(self) -> None:
+        errors: list[KafkaError] = []
+        producer = _new_producer(self._settings | {"log_level": "0", "error_cb": errors.append})
+        try:
+            producer.list_topics(timeout=3)  # naming the topic could create it
+        except KafkaException:
+            producer.poll(0)
+            for error in errors:
+                if error.code() == KafkaError._AUTHENTICATION or "verify failed" in error.str():
+                    raise SetupError(
+                        f"kafka: {error.str()}: check the security, sasl and ssl settings"
+                    ) from None
+            log.warning("cannot reach Kafka yet")
+
+    async def start(self) -> None:
+        self._listener = asyncio.create_task(self._listen())
+
+    async def _listen(self) -> None:
+        """The client's logs and errors pile up unless it is polled, even while nothing is sent."""
+        while True:
+            await asyncio.sleep(1)
+            self._batched.poll()
+            self._singly.poll()
+
+    async def stop(self) -> None:
+        self._listener.cancel()
+        self._batched.close()
+        self._singly.close()
+
+    async def handle(self, batch: Batch) -> None:
+        messages = list(zip(json_keys(batch), json_changes(batch), strict=True))
+        # A broker refuses a whole set of messages for its size. Only one sent alone is to blame.
+        if too_large := await self._singly.send(await self._batched.send(messages)):
+            raise Rejected(
+                f"a message of {len(too_large[0][1])} bytes is too large for Kafka: raise "
+                "message.max.bytes in the options, and max.message.bytes of the topic"
+            )
+
+
+class _Sender:
+    """A producer that is made when first needed, and again after a fatal error."""
+
+    def __init__(self, topic: str, settings: dict[str, str]) -> None:
+        self._topic, self._settings = topic, settings
+        self._producer: Producer | None = None
+
+    async def send(self, messages: Sequence[_Message]) -> list[_Message]:
+        """Wait until the brokers have the messages. Returns those refused as too large."""
+        if not messages:
+            return []
+        if self._producer is None:
+            self._producer = _new_producer(self._settings)
+        producer = self._producer
+        too_large: list[_Message] = []
+        failures: list[KafkaError] = []
+        queued = reported = 0
+
+        def report(at: int, error: KafkaError | None, _: object = None) -> None:
+            nonlocal reported
+            reported += 1
+            if error is not None and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+                too_large.append(messages[at])
+            elif error is not None:
+                failures.append(error)
+
+        pause = 0.002
+        while reported < len(messages) and not failures:
+            while queued < len(messages):
+                key, value = messages[queued]
+                try:
+                    producer.produce(self._topic, value, key, on_delivery=partial(report, queued))
+                except BufferError:  # the queue is full
+                    pause = 0.01
+                    break
+                except KafkaException as error:
+                    report(queued, error.args[0])
+                queued += 1
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, 0.1)
+            self.poll()
+            if self._producer is not producer:
+                raise KafkaException("the producer failed for good, and will be replaced")
+        if failures:
+            if failures[0].code() in _REMEMBERED:
+                self.close()
+            raise KafkaException(f"cannot write to {self._topic}: {failures[0].str()}")
+        return too_large
+
+    def poll(self) -> None:
+        """Run the callbacks that are due, here on the loop."""
+        try:
+            if self._producer is not None:
+                self._producer.poll(0)
+        except KafkaException as error:  # only a fatal error is raised here
+            log.warning("the Kafka producer failed", error=str(error))
+            self.close()
+
+    def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            producer.purge(blocking=False)  # nothing queued has been acknowledged
+            producer.poll(0)
+
+
+def _new_producer(settings: dict[str, Any]) -> Producer:
+    try:
+        return Producer(settings | {"logger": logging.getLogger("kafka")})
+    except KafkaException as error:
+        raise SetupError(f"kafka: {error.args[0].str()}: correct the options") from None
+    except (TypeError, ValueError) as error:
+        raise SetupError(f"kafka: {error}: correct the options") from None

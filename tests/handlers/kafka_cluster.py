@@ -1,0 +1,63 @@
+"""librdkafka's mock cluster: brokers on loopback that speak the real protocol."""
+
+import ctypes
+import json
+from contextlib import AbstractContextManager, closing
+
+from confluent_kafka import Consumer, TopicPartition, cimpl
+
+PARTITIONS = 4
+_PRODUCE = 0
+
+# The Python client has no calls that make the cluster fail, so we use the library under it.
+_library = ctypes.CDLL(cimpl.__file__)
+
+
+def _call(name, *arguments):
+    function = getattr(_library, f"rd_kafka_{name}")
+    function.restype = ctypes.c_void_p
+    return ctypes.c_void_p(function(*arguments))
+
+
+class MockCluster(AbstractContextManager):
+    """One broker, with the topic `changes`."""
+
+    def __init__(self):
+        settings, no_text = _call("conf_new"), (None, ctypes.c_size_t(0))
+        _call("conf_set", settings, b"log_level", b"0", *no_text)
+        self._owner = _call("new", 0, settings, *no_text)
+        self._cluster = _call("mock_cluster_new", self._owner, 1)
+        _call("mock_topic_create", self._cluster, b"changes", PARTITIONS, 1)
+        self.address = ctypes.string_at(_call("mock_cluster_bootstraps", self._cluster)).decode()
+        self.options = {"topic": "changes", "bootstrap.servers": self.address}
+
+    def set(self, state):
+        """`up` or `down`."""
+        _call(f"mock_broker_set_{state}", self._cluster, 1)
+
+    def refuse(self, *codes):
+        """Answer the next requests to produce with these errors."""
+        errors = (ctypes.c_int * len(codes))(*codes)
+        count = ctypes.c_size_t(len(codes))
+        _call("mock_push_request_errors_array", self._cluster, _PRODUCE, count, errors)
+
+    def messages(self):
+        """The key, value and partition of every message."""
+        settings = {"bootstrap.servers": self.address, "group.id": "test", "fetch.wait.max.ms": 10}
+        found, ended = [], 0
+        with closing(Consumer(settings | {"enable.partition.eof": True})) as consumer:
+            consumer.assign([TopicPartition("changes", n, 0) for n in range(PARTITIONS)])
+            while ended < PARTITIONS:
+                message = consumer.poll(60)
+                if message.error():
+                    ended += 1
+                else:
+                    found.append((message.key(), json.loads(message.value()), message.partition()))
+        return found
+
+    def ids(self):
+        return sorted(change["key"]["id"] for _, change, _ in self.messages())
+
+    def __exit__(self, *_):
+        _call("mock_cluster_destroy", self._cluster)
+        _call("destroy", self._owner)
