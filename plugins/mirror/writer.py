@@ -17,9 +17,10 @@ from pcdc_plugins.mirror.schema import Table
 from pcdc_plugins.mirror.values import Row, literals, tuples, version_keys
 
 _DUPLICATE, _DEADLOCK, _OVERFLOW = 1062, 1213, 1690
-_DEADLOCK_ATTEMPTS = 20
+_MOST_RACES = 20
 _STATEMENT_CHARACTERS = 1_000_000
 _DELETES_AT_ONCE = 500  # many more, and the optimizer gives up on the index
+_AS_NUMBER = {"bit": " + 0", "float": " + 0e0"}  # read like this, a key is as a batch has it
 
 # A failed statement leaves its transaction open. Should we be stopped just then, the server ends
 # the session. Foreign keys cannot hold while each table arrives at its own pace.
@@ -100,7 +101,7 @@ class Writer:
     async def _apply(self, changes: list[_Change], write: Callable[[list[_Change]], str]) -> None:
         # Twice the version, plus one for a delete, which thus wins a tie.
         precedence = 2 * self._batch.version + (write == self._delete)
-        deadlocks, contested = 0, False
+        races, contested = 0, False
         while changes:
             try:
                 claim = f"{_BEGIN}; {self._claim(changes, precedence)}"
@@ -110,17 +111,14 @@ class Writer:
                     await self._session.run(f"{claim}; {write(changes)}; {_COMMIT}")
                 return
             except DatabaseError as error:
-                deadlocks += error.code == _DEADLOCK
-                expected = error.code in (_DUPLICATE, _DEADLOCK, _OVERFLOW)
-                if not expected or deadlocks == _DEADLOCK_ATTEMPTS:
+                if error.code not in (_DUPLICATE, _DEADLOCK, _OVERFLOW) or races == _MOST_RACES:
                     raise
                 await self._session.run(_ROLLBACK)
-                if error.code == _DEADLOCK:
-                    await asyncio.sleep(random.uniform(0, 0.01 * deadlocks))
-                elif newer := await self._newer([change.key for change in changes], precedence):
+                if newer := await self._newer([change.key for change in changes], precedence):
                     changes = [change for change in changes if change.key not in newer]
-                elif contested or write == self._delete:
-                    raise
+                elif error.code == _DEADLOCK or contested or write == self._delete:
+                    races += 1  # another writer got in between
+                    await asyncio.sleep(random.uniform(0, 0.01 * races))
                 elif len(changes) > 1:  # another row is in the way of one of these
                     await self._apply(changes[: len(changes) // 2], write)
                     changes = changes[len(changes) // 2 :]
@@ -245,7 +243,3 @@ class Writer:
     def _exact(self, key: str, sql: str) -> str:
         is_text = self._keys[key].collation
         return f"CAST(CONVERT({sql} USING utf8mb4) AS BINARY)" if is_text else sql
-
-
-# Read like this, a key has the value that a batch gives it.
-_AS_NUMBER = {"bit": " + 0", "float": " + 0e0"}
