@@ -34,14 +34,15 @@ class Result:
     rows: Sequence[tuple[Any, ...]]
     matched: int
     insert_id: int
+    reply_size: int
+    """In bytes, of all the statements that were sent together."""
 
 
 class Driver(ABC):
     """Raises the driver's own errors, and has no deadline: `Session` sees to both."""
 
     _connection: Any = None
-    received = 0
-    """The size of the latest reply, in bytes."""
+    _received = 0
     _max_bytes: int | None = None
 
     async def connect(self, settings: MySQLSettings, tls: ssl.SSLContext | None) -> None:
@@ -74,7 +75,7 @@ class Driver(ABC):
 
     async def run(self, sql: str, max_bytes: int | None) -> list[Result]:
         """Send one or more statements in one packet, and read the result of each."""
-        self.received, self._max_bytes = 0, max_bytes
+        self._received, self._max_bytes = 0, max_bytes
         connection = self._connection
         try:
             await connection.query(sql)
@@ -83,15 +84,15 @@ class Driver(ABC):
                 await connection.next_result()
                 results.append(connection._result)
         except Exception:
-            if max_bytes and self.received > max_bytes:
+            if max_bytes and self._received > max_bytes:
                 raise ReplyTooLarge from None
             raise
         connection._result = None  # an idle connection would keep its last page alive
-        return [Result(r.rows or (), r.affected_rows, r.insert_id) for r in results]
+        return [Result(r.rows or (), r.affected_rows, r.insert_id, self._received) for r in results]
 
     def _count(self, size: int) -> None:
-        self.received += size
-        if self._max_bytes and self.received > self._max_bytes and self._transport:
+        self._received += size
+        if self._max_bytes and self._received > self._max_bytes and self._transport:
             self._transport.abort()  # the protocol has no gentler way to stop a reply
 
     @property

@@ -1,0 +1,3 @@
+from pcdc_async.cli import main
+
+main()

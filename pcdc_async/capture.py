@@ -1,0 +1,74 @@
+"""The parts that serve one capture, and those that all of a process's captures share."""
+
+import asyncio
+from collections import defaultdict
+
+from pcdc_async.barrier import Barrier
+from pcdc_async.clock import Clock
+from pcdc_async.config import CaptureSettings, CommitWait, Settings
+from pcdc_async.database import Database
+from pcdc_async.dead_letters import DeadLetters
+from pcdc_async.deletes import DeleteLog
+from pcdc_async.delivery import Delivery
+from pcdc_async.handler import Handler
+from pcdc_async.health import Health
+from pcdc_async.idle import Watcher
+from pcdc_async.pacing import Brake, Timer
+from pcdc_async.progress import DELETES, LIVE, Progress
+from pcdc_async.source import Source
+from pcdc_async.table import TableName
+from pcdc_async.triggers import Triggers
+
+
+class Node:
+    """One process. Making one does no I/O."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.mysql, settings.workers)
+        self.clock = Clock(self.database)
+        self.timer = Timer(settings.poll_interval)
+        self.health = Health(settings)
+        self.watcher = Watcher(self.database, self.clock, self.timer, self.health)
+        self.stopping = asyncio.Event()
+        self.worker_id = 0
+        self.captures = [Capture(self, capture) for capture in settings.capture]
+        tables: dict[CommitWait, list[TableName]] = defaultdict(list)
+        for capture in self.captures:
+            tables[capture.settings.commit_wait] += [s.name for s in capture.sources.values()]
+        self.barriers = {
+            mode: Barrier(self.database, mode, names, settings.poll_interval)
+            for mode, names in tables.items()
+        }
+
+
+class Capture:
+    delivery: Delivery
+    """Exists once `use` has been called."""
+
+    def __init__(self, node: Node, settings: CaptureSettings) -> None:
+        self.node = node
+        self.settings = settings
+        self.name = settings.name
+        self.progress = Progress(node.database, settings)
+        self.dead_letters = DeadLetters(self.progress)
+        self.brake = Brake(settings.max_rows_per_second, settings.batch_size)
+        self.triggers = Triggers(node.database, settings) if settings.hard_deletes else None
+        self.source = Source(node.database, settings, self.triggers)
+        self.sources = {LIVE: self.source}
+        """By live track."""
+        if self.triggers:
+            self.sources[DELETES] = DeleteLog(node.database, self.source, self.triggers.log)
+        self.turn = asyncio.Lock()
+        """Under `ordered`, held by whoever is delivering."""
+
+    @property
+    def barrier(self) -> Barrier:
+        return self.node.barriers[self.settings.commit_wait]
+
+    def source_of(self, track: int) -> Source:
+        return self.sources.get(track, self.source)
+
+    def use(self, handler: Handler) -> None:
+        self.delivery = Delivery(handler, self.progress)
+        self.source.json_as_text = handler.json_as_text

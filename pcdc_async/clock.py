@@ -1,0 +1,74 @@
+"""The server's clock, which is the only one that stamps are compared with."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from pcdc_async.database import Database
+from pcdc_async.mysql.text import Sql
+from pcdc_async.pacing import Shared
+from pcdc_async.queries import query
+
+# What may be put down to jitter and to NTP's slewing of either clock, rather than to a step.
+_JITTER, _SLEW = 0.002, 0.001
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A zone of None is the server's own."""
+
+    utc: datetime
+    server_offset: timedelta
+    stepped_back: timedelta
+    """All the backward steps that this process has seen the clock take, added up."""
+
+    def offset(self, zone: tzinfo | None) -> timedelta:
+        return self.server_offset if zone is None else _offset(self.utc, zone)
+
+    def local(self, zone: tzinfo | None) -> datetime:
+        return self.utc + self.offset(zone)
+
+
+class Clock:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._sql = query("clock", server_offset=query("server_offset", utc=Sql("UTC_TIMESTAMP()")))
+        self._last: tuple[Reading, float] | None = None
+        self.read = Shared(self._read)
+
+    async def offset_at(self, utc: datetime, zone: tzinfo | None) -> timedelta:
+        if zone:
+            return _offset(utc, zone)
+        sql = f"SELECT {query('server_offset', utc=utc)}"
+        return timedelta(seconds=await self._database.value("polls", sql))
+
+    async def convert(self, moment: datetime, given: tzinfo | None, to: tzinfo | None) -> datetime:
+        """A time as the clocks of zone `to` show it. If it names no zone, it is in zone `given`."""
+        if moment.tzinfo is None and given == to:
+            return moment
+        if zone := moment.tzinfo or given:
+            utc = moment.replace(tzinfo=zone).astimezone(UTC).replace(tzinfo=None)
+        else:
+            guess = moment - await self.offset_at(moment, None)
+            utc = moment - await self.offset_at(guess, None)
+        return utc + await self.offset_at(utc, to)
+
+    async def _read(self) -> Reading:
+        asked = time.monotonic()
+        ((utc, offset),) = await self._database.rows("polls", self._sql)
+        stepped_back = timedelta(0)
+        if self._last:
+            # A step shorter than the time between two readings shows only against a steady clock.
+            last, answered = self._last
+            passed = asked - answered
+            missing = last.utc + timedelta(seconds=passed) - utc
+            is_step = missing.total_seconds() > _JITTER + _SLEW * passed
+            # The two round trips hide some of the step, which is therefore rounded up by a second.
+            stepped_back = last.stepped_back + (missing + timedelta(seconds=1)) * is_step
+        reading = Reading(utc, timedelta(seconds=offset), stepped_back)
+        self._last = reading, time.monotonic()
+        return reading
+
+
+def _offset(utc: datetime, zone: tzinfo) -> timedelta:
+    return utc.replace(tzinfo=UTC).astimezone(zone).utcoffset() or timedelta(0)

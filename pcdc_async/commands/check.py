@@ -1,0 +1,40 @@
+"""`check`: every start-up check, and nothing changed."""
+
+from argparse import Namespace
+
+from pcdc_async import startup
+from pcdc_async.advice import risks, suggestions
+from pcdc_async.capture import Node
+from pcdc_async.install import Installer
+from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
+
+GUARANTEES = {
+    "locks": "nothing is missed; the seal waits for writers of this table",
+    "transactions": "nothing is missed; the seal waits for all the server's writers and statements",
+    "none": "only clock_skew protects against late commits",
+}
+
+
+async def main(node: Node, arguments: Namespace) -> bool:
+    startup.load_handlers(node)
+    await startup.check(node)
+    await startup.check_handlers(node)
+    pending = await Installer(node).rehearse()
+    for capture in node.captures:
+        try:
+            await startup.check_source_is_unchanged(capture)
+        except DatabaseError as error:
+            if not pending or error.code not in (Code.NO_TABLE, Code.NO_DATABASE, *DENIED):
+                raise
+    for capture in node.captures:
+        table, probe = capture.source.table, capture.barrier.guarantee
+        print(f"{capture.name}: ok")
+        print(f"  reads {capture.source.name.sql} by index {table.index}")
+        print(f"  guarantee: {probe} ({GUARANTEES[probe]})")
+        for risk in await risks(capture):
+            print(f"  warning: {risk}")
+        for suggestion in suggestions(capture):
+            print(f"  note: {suggestion}")
+    if pending:
+        print("The first run will create or upgrade our tables. `init --print` shows how.")
+    return True

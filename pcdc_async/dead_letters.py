@@ -1,0 +1,123 @@
+"""Rows that the handler will not take: finding them in a batch, and keeping their keys."""
+
+import contextlib
+import hashlib
+import random
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import structlog
+
+from pcdc_async.delivery import Delivery, HandlerFailed
+from pcdc_async.errors import Rejected
+from pcdc_async.keys import Key, dump_key, load_key
+from pcdc_async.progress import Progress
+from pcdc_async.source import Source
+from pcdc_async.stamps import BEGINNING, Span
+
+log = structlog.get_logger()
+
+_WITNESSES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    key: Key
+    error: str
+    failed_at: datetime
+    digest: bytes
+
+
+class DeadLetters:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.added = 0
+        """By this process."""
+
+    async def add(self, key: Key, failure: HandlerFailed) -> None:
+        text = dump_key(key)
+        digest = hashlib.sha256(text.encode()).digest()[:16]
+        await self._progress.rows("add_dead_letter", digest=digest, key=text, error=str(failure))
+        self.added += 1
+        name = self._progress.settings.name
+        log.error("a row is now a dead letter", capture=name, error=failure.redacted)
+
+    async def each(self) -> AsyncIterator[Letter]:
+        after = b""
+        while rows := await self._progress.rows("list_dead_letters", after=after, limit=1000):
+            for after, key, error, failed_at in rows:
+                yield Letter(load_key(key), error, failed_at, after)
+
+    async def remove(self, letter: Letter) -> None:
+        await self._progress.rows(
+            "remove_dead_letter", digest=letter.digest, failed_at=letter.failed_at
+        )
+
+
+class Isolation:
+    """Halves a failed batch until each row is delivered or set aside. Each try reads them anew."""
+
+    def __init__(
+        self, delivery: Delivery, source: Source, letters: DeadLetters, out_of_attempts: bool
+    ) -> None:
+        self._delivery = delivery
+        self._source = source
+        self._letters = letters
+        self._out_of_attempts = out_of_attempts
+        self._keys: Sequence[Key] = ()
+        self._are_deletes = False
+        self._dead: set[Key] = set()
+
+    async def run(self, keys: Sequence[Key], are_deletes: bool, failure: HandlerFailed) -> None:
+        """Raises HandlerFailed if the fault may lie with the destination and not with the rows."""
+        self._keys, self._are_deletes = keys, are_deletes
+        await self._narrow(keys, failure)
+
+    async def _narrow(self, keys: Sequence[Key], failure: HandlerFailed) -> None:
+        is_rejected = isinstance(failure.error, Rejected)
+        if not is_rejected and not self._out_of_attempts:
+            raise failure
+        if len(keys) > 1:
+            for half in keys[: len(keys) // 2], keys[len(keys) // 2 :]:
+                if half_failure := await self._try(half):
+                    await self._narrow(half, half_failure)
+        elif is_rejected or await self._fails_while_others_succeed(keys[0], failure):
+            await self._letters.add(keys[0], failure)
+            self._dead.add(keys[0])
+
+    async def _fails_while_others_succeed(self, key: Key, failure: HandlerFailed) -> bool:
+        """Two more failures between two successes: no outage that begins or ends explains that."""
+        if not await self._another_succeeds(key):
+            raise failure
+        if not (await self._try([key]) and await self._try([key])):
+            return False
+        if not await self._another_succeeds(key):
+            raise failure
+        return True
+
+    async def _another_succeeds(self, suspect: Key) -> bool:
+        async for witness in self._witnesses():
+            if witness != suspect and witness not in self._dead:
+                with contextlib.suppress(HandlerFailed):
+                    if await self._delivery.send_keys(self._source, [witness], self._are_deletes):
+                        return True
+        return False
+
+    async def _witnesses(self) -> AsyncIterator[Key]:
+        """Rows that are likely to be good, the likeliest first."""
+        if self._delivery.last_accepted:
+            yield self._delivery.last_accepted
+        for key in random.sample(self._keys, min(len(self._keys), _WITNESSES)):
+            yield key
+        if len(self._keys) < _WITNESSES:
+            listing = await self._source.listing(Span(BEGINNING), _WITNESSES, backwards=True)
+            for key in listing.stamps:
+                yield key
+
+    async def _try(self, keys: Sequence[Key]) -> HandlerFailed | None:
+        try:
+            await self._delivery.send_keys(self._source, keys, with_gone=self._are_deletes)
+        except HandlerFailed as failure:
+            return failure
+        return None

@@ -1,0 +1,139 @@
+"""Delivering early the two kinds of row that sealed partitions would leave waiting.
+
+This is best effort and moves no checkpoint: the sealed read delivers the same rows again.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime, timedelta
+
+import structlog
+
+from pcdc_async.capture import Capture
+from pcdc_async.delivery import HandlerFailed
+from pcdc_async.keys import Key
+from pcdc_async.keyset import Position
+from pcdc_async.lease import Lease, LeaseLost
+from pcdc_async.progress import LIVE
+from pcdc_async.sealer import Sealer
+from pcdc_async.stamps import Span
+
+log = structlog.get_logger()
+
+WINDOW = 20_000
+"""The most index entries that are read at a time, and remembered from one look to the next."""
+
+_LOOKS = 5
+"""In each `look_ahead`. A row needs two, which leaves time for `clock_skew` and the handler."""
+
+_AHEAD = timedelta(minutes=1)
+"""A busy row is stamped anew between our reading the clock and our reading the index."""
+
+
+class LookAhead:
+    def __init__(self, capture: Capture, sealer: Sealer) -> None:
+        self._capture = capture
+        self._sealer = sealer
+        self._source = sealer.source
+        self._seen: dict[Key, object] = {}
+        self._seen_under: tuple[int, datetime | None] = (0, None)
+        self._sent: dict[Key, object] = {}
+        self._swept: tuple[datetime | None, Position | None] = (None, None)
+
+    async def run(self) -> None:
+        settings, sealer = self._capture.settings, self._sealer
+        while settings.look_ahead:
+            period = max(settings.look_ahead / _LOOKS, settings.throttle)
+            await asyncio.sleep(period)
+            is_held = sealer.held_since and time.monotonic() - sealer.held_since >= period
+            is_written = self._seen or sealer.activity != self._seen_under[0]
+            async with self._capture.node.health.attempt(settings.name, f"look {sealer.track}"):
+                try:
+                    if is_held:
+                        await self._deliver_unsealed_rows()
+                    elif is_written and sealer.track == LIVE:
+                        await self._deliver_busy_rows()
+                except HandlerFailed as failure:
+                    log.warning(
+                        "look-ahead has failed", capture=settings.name, error=failure.redacted
+                    )
+
+    def forget(self, keys: Sequence[Key]) -> None:
+        """A worker has just delivered these rows, so they are not starving."""
+        if self._seen:
+            for key in keys:
+                self._seen.pop(key, None)
+
+    async def sweep(self, span: Span, settled_before: datetime = datetime.min) -> None:
+        """Deliver the span's rows, except those that the last sweep sent with the same stamp."""
+        after = self._swept[1] if self._swept[0] == span.lower else None
+        while True:
+            listing = await self._source.listing(span, WINDOW, after)
+            stamps = listing.stamps
+            keys = [key for key, stamp in stamps.items() if self._sent.get(key, ...) != stamp]
+            await self._send(keys)
+            is_full = len(stamps) == WINDOW
+            # A row can change again and keep its stamp while that stamp's tick lasts.
+            self._sent = {
+                key: stamp
+                for key, stamp in stamps.items()
+                if is_full or not isinstance(stamp, datetime) or stamp < settled_before
+            }
+            if not is_full:
+                return
+            # Each sweep reads at least the last half window again, for late commits among it.
+            after = listing.middle
+            self._swept = span.lower, after
+
+    async def _deliver_unsealed_rows(self) -> None:
+        """All rows wait while a writer holds the seal."""
+        assert self._sealer.boundary
+        stamp_type = self._source.table.stamp_type
+        now = stamp_type.floor((await self._capture.node.clock.read()).local(self._source.zone))
+        async with self._turn() as is_ours:
+            if is_ours:
+                await self.sweep(Span(self._sealer.boundary, now + _AHEAD), now)
+
+    async def _deliver_busy_rows(self) -> None:
+        """A row that is rewritten often enough has always moved on before its partition is read."""
+        if not self._sealer.boundary:
+            return
+        self._sent = {}
+        activity = self._sealer.activity
+        lower = await self._capture.progress.delivered_until(LIVE, self._sealer.boundary)
+        if self._seen_under == (activity, lower):
+            return
+        now = (await self._capture.node.clock.read()).local(self._source.zone)
+        # Newest first, since under a long backlog that is where a busy row is.
+        span = Span(lower, now + _AHEAD)
+        stamps = (await self._source.listing(span, WINDOW, backwards=True)).stamps
+        busy = [key for key, stamp in stamps.items() if self._seen.get(key, stamp) != stamp]
+        self._seen, self._seen_under = stamps, (activity, lower)
+        if busy:
+            async with self._turn() as is_ours:
+                if is_ours:
+                    await self._send(busy)
+
+    async def _send(self, keys: Sequence[Key]) -> None:
+        brake = self._capture.brake
+        for start in range(0, len(keys), brake.page_rows):
+            some = keys[start : start + brake.page_rows]
+            await brake.reserve(len(some))
+            await self._capture.delivery.send_keys(self._source, some)
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[bool]:
+        """`ordered` looks ahead only when caught up, and under a lease like any other delivery."""
+        capture = self._capture
+        if not capture.settings.ordered:
+            yield True
+        elif not await capture.progress.rows("any_live_unfinished"):
+            newest = await capture.progress.value("newest_complete")
+            lease = Lease(capture.progress, capture.node.worker_id, newest)
+            with contextlib.suppress(LeaseLost):
+                async with capture.turn, lease.claimed(is_complete=True) as partition:
+                    yield partition is not None
+        else:
+            yield False

@@ -1,0 +1,167 @@
+"""The two ways of seeing which writes are in flight. Each sample proves that it could see."""
+
+import asyncio
+import random
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+
+from pcdc_async.database import Database
+from pcdc_async.errors import SetupError
+from pcdc_async.mysql.drivers import Result
+from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
+from pcdc_async.pacing import Shared
+from pcdc_async.queries import MARK, query
+from pcdc_async.table import TableName
+
+_OUR_STATEMENTS = f"SELECT {MARK}%"
+_XA_DENIED = 1401
+
+# InnoDB refreshes innodb_trx only after this long with no reader, whoever the reader is.
+_CACHE_IDLE = 0.105
+_FROZEN_AFTER = 10.0
+
+
+class Blind(Exception):
+    """The probe cannot see every write. The text says why, and what would let it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Blocker:
+    """A statement or transaction that may yet commit a write."""
+
+    kind: str
+    connection_id: int | None = None
+    user: str | None = None
+    age: float | None = None
+    began: tuple[float, float] = (0, 0)
+    """Earliest and latest start on our monotonic clock, where that is all that tells two apart."""
+
+    def is_later_than(self, other: "Blocker") -> bool:
+        return self.began[0] > other.began[1]
+
+
+Blockers = dict[Hashable, Blocker]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Taken in the order of its fields."""
+
+    statements: Blockers
+    writers: Callable[[TableName], Blockers]
+    prepared: Blockers
+
+
+class Probe:
+    name: str
+
+    def __init__(self, database: Database, tables: Iterable[TableName], pause: float) -> None:
+        self._database = database
+        self._tables = sorted({table.name.lower() for table in tables})
+        self._replica_query: str | None = None
+        self.sample = Shared(self._sample, pause)
+
+    async def _sample(self) -> Sample:
+        raise NotImplementedError
+
+    async def _run(self, sql: str, grants: str) -> list[Result]:
+        """Run a sample's statements, and make sure that they ran on a primary."""
+        try:
+            self._replica_query = self._replica_query or await self._find_replica_query()
+            *results, read_only, channels = await self._database.run(
+                "probes", f"{sql};\n{query('read_only')};\n{self._replica_query}"
+            )
+        except DatabaseError as error:
+            if error.transient:
+                raise
+            self._replica_query = None
+            denied = error.code in DENIED or error.code == _XA_DENIED
+            raise Blind(f"needs {grants}" if denied else str(error)) from None
+        if read_only.rows[0][0] or channels.rows:
+            raise SetupError(
+                f"MySQL at {self._database.settings.address} is "
+                f"{'a replica' if channels.rows else 'read-only, like a replica'}, which cannot "
+                "see its primary's open transactions. Connect to the primary (if this is it, run "
+                'RESET REPLICA ALL and turn read_only off), or risk rows with commit_wait = "none"'
+            )
+        return results
+
+    async def _find_replica_query(self) -> str:
+        best = ["replica_by_status"] if self._database.is_mariadb else ["replica_by_channels"]
+        for name in [*best, "replica_by_status"]:
+            try:
+                await self._database.run("probes", query(name))
+                return query(name)
+            except DatabaseError as error:
+                if error.transient:
+                    raise
+        return query("replica_by_threads")
+
+
+class Locks(Probe):
+    """Sees who holds a write lock on which table, through MySQL's performance schema."""
+
+    name = "locks"
+
+    async def _sample(self) -> Sample:
+        if self._database.is_mariadb:
+            raise Blind("needs MySQL 8 or later")
+        account = self._database.account
+        statements, locks, prepared, proof = await self._run(
+            query("locks_sample", ours=_OUR_STATEMENTS, tables=self._tables),
+            f"GRANT SELECT ON performance_schema.* TO {account}; "
+            f"GRANT XA_RECOVER_ADMIN ON *.* TO {account};",
+        )
+        if reason := proof.rows[0][0]:
+            raise Blind(f"cannot see: {reason}")
+        writers: dict[tuple[str, str], Blockers] = defaultdict(dict)
+        for row in locks.rows:
+            writers[row[:2]][row[2:5]] = Blocker("transaction", *row[5:])
+        return Sample(
+            {row[:2]: Blocker("statement", *row[2:]) for row in statements.rows},
+            lambda table: writers[table.database.lower(), table.name.lower()],
+            {row: Blocker(f"prepared XA transaction {row[3]}") for row in prepared.rows},
+        )
+
+
+class Transactions(Probe):
+    """Sees every running statement, and every InnoDB transaction that has changed something."""
+
+    name = "transactions"
+
+    async def _sample(self) -> Sample:
+        give_up = time.monotonic() + _FROZEN_AFTER
+        while not (sample := await self._try_sample()):
+            if time.monotonic() > give_up:
+                raise DatabaseError(
+                    Code.LOCK_TIMEOUT,
+                    "information_schema.innodb_trx is frozen, because something reads it more than "
+                    'ten times a second: stop that, or use commit_wait = "locks"',
+                )
+            # Other pollers keep the cache from resting. All back off until it does.
+            self.sample.pause = min(max(self.sample.pause, _CACHE_IDLE) * 1.5, 1.5)
+            await asyncio.sleep(random.uniform(_CACHE_IDLE, 2 * self.sample.pause))
+        self.sample.pause = max(self.sample.pause * 0.8, _CACHE_IDLE)
+        return sample
+
+    async def _try_sample(self) -> Sample | None:
+        asked = time.monotonic()
+        statements, _, transactions, _ = await self._run(
+            query("transactions_sample", ours=_OUR_STATEMENTS, nonce=secrets.token_hex(8)),
+            f"GRANT PROCESS ON *.* TO {self._database.account};",
+        )
+        answered = time.monotonic()
+        if not any(is_ours and has_nonce for _, is_ours, has_nonce, *_ in transactions.rows):
+            return None
+        writers: Blockers = {
+            row[3]: Blocker("transaction", *row[4:]) for row in transactions.rows if not row[1]
+        }
+        # The process list names no statement, and gives its age only to the second.
+        running: Blockers = {
+            id: Blocker("statement", id, user, age, (asked - age - 1.1, answered - age + 1.1))
+            for id, user, age in statements.rows
+        }
+        return Sample(running, lambda _: writers, {})

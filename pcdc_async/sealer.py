@@ -1,0 +1,181 @@
+"""Moving a live boundary forward, but only over stamps that no write can still commit with."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import structlog
+
+from pcdc_async import metrics
+from pcdc_async.capture import Capture
+from pcdc_async.clock import Reading
+from pcdc_async.cutting import cut_live
+from pcdc_async.errors import SetupError
+from pcdc_async.probes import Blocker
+from pcdc_async.progress import Head
+from pcdc_async.source import Glance
+from pcdc_async.stamp_warnings import StampWarnings
+from pcdc_async.stamps import Span, rewound
+
+log = structlog.get_logger()
+
+_NO_TIME = timedelta(0)
+_DAY = timedelta(days=1)
+_FAILURES_BEFORE_SLOWING = 8
+
+
+class Sealer:
+    """Serves one live track: a capture's rows, or its deletes."""
+
+    def __init__(self, capture: Capture, track: int, on_cut: Callable[[], None]) -> None:
+        self.track = track
+        self.source = capture.sources[track]
+        self.boundary: datetime | None = None
+        """The lowest stamp that is not sealed, as of the last poll."""
+        self.held_since: float | None = None
+        self.blocker: Blocker | None = None
+        self.activity = 0
+        """Rises with each poll that finds unsealed rows."""
+        self.is_caught_up = False
+        """Whether the last poll left nothing below its horizon unsealed."""
+        self.capture = capture
+        self._settings = capture.settings
+        self._clock = capture.node.clock
+        self._on_cut = on_cut
+        self._skew = timedelta(seconds=capture.settings.clock_skew)
+        self._warnings = StampWarnings(self.source)
+        self._last_reading: Reading | None = None
+
+    async def run(self) -> None:
+        node = self.capture.node
+        while True:
+            quiet = None
+            async with node.health.attempt(self.capture.name, f"seal {self.track}"):
+                quiet = await self.poll()
+            await (self._doze(quiet) if quiet else node.timer.tick())
+
+    async def poll(self, eagerly: bool = False) -> Glance | None:
+        """Seal and cut what can be. Returns what it saw if there is nothing to wait for."""
+        self.is_caught_up = False
+        # The head is read first: if another node moves it during this poll, our cut is refused.
+        head = await self._head()
+        now = await self._clock.read()
+        stamp_type, zone = self.source.table.stamp_type, self.source.zone
+        self.boundary = boundary = stamp_type.widen(Span(head.upper), head.stamp_type).lower
+        as_of = replace(
+            head, stamp_type=str(stamp_type), sealed_at=now.utc, utc_offset=now.offset(zone)
+        )
+        if await self._follow_the_clock(head, as_of, boundary, now):
+            return None
+
+        # No statement that starts from now on can write a stamp below the horizon.
+        horizon = stamp_type.floor(now.local(zone) - self._skew)
+        glance = await self.source.glance(boundary, horizon)
+        if self.source.table.stamp_type != stamp_type:
+            return None
+        await self._warnings.consider(glance, now.local(zone))
+        is_quiet = not glance.first_unsealed or self._is_in_future(glance, now)
+        self.activity += not is_quiet
+        seal = min(stamp_type.after(glance.newest), horizon) if glance.newest else boundary
+        self.is_caught_up = seal <= boundary
+        if self.is_caught_up or not (eagerly or self._is_worth_cutting(head, now)):
+            self.held_since = self.blocker = None
+        elif await self._pass_the_barrier(now):
+            await self._cut(head, as_of, Span(boundary, seal), count=eagerly)
+        return glance if is_quiet else None
+
+    async def _pass_the_barrier(self, now: Reading) -> bool:
+        """False if the seal is void, because the clock or the server changed during the wait."""
+        database = self.capture.node.database
+        failovers, began = database.failovers, time.monotonic()
+        self.held_since = self.held_since or began
+        await self.capture.barrier.wait(self.source.name, self._note_held)
+        metrics.SEAL_WAIT_SECONDS.labels(self.capture.name).observe(time.monotonic() - began)
+        self.held_since = self.blocker = None
+        later = await self._clock.read()
+        return database.failovers == failovers and later.stepped_back == now.stepped_back
+
+    def _note_held(self, blocker: Blocker) -> None:
+        self.blocker = blocker
+        self.capture.node.health.passed()
+
+    async def _cut(self, head: Head, as_of: Head, sealed: Span, count: bool) -> None:
+        while cut := await cut_live(self.capture, head, sealed, as_of, count or head.seq == 0):
+            self.boundary = cut.upper
+            self._on_cut()
+            self.capture.node.health.passed()
+            if cut.upper == sealed.upper:
+                self.is_caught_up = True
+                return
+            head = as_of = cut
+            sealed = Span(cut.upper, sealed.upper)
+
+    def _is_worth_cutting(self, head: Head, now: Reading) -> bool:
+        """While partitions wait or keep failing, the next one grows: small ones would not help."""
+        failures = self.capture.delivery.failures_in_a_row - _FAILURES_BEFORE_SLOWING
+        slowed = min(2.0 ** min(failures, 20) / 10, self._settings.retry_delay) * (failures > 0)
+        gap = timedelta(seconds=max(self._settings.throttle, slowed))
+        is_too_soon = head.seq > 0 and _NO_TIME <= now.utc - head.sealed_at < gap
+        return not head.has_waiting and not is_too_soon
+
+    async def _follow_the_clock(
+        self, head: Head, as_of: Head, boundary: datetime, now: Reading
+    ) -> bool:
+        """If the column's clock has gone back, lower the boundary and return True."""
+        zone, last, stamp_type = self.source.zone, self._last_reading, self.source.table.stamp_type
+        offset = now.offset(zone)
+        if last and offset > last.offset(zone):
+            self._last_reading = replace(now, stepped_back=last.stepped_back)
+            await asyncio.sleep(
+                self._settings.clock_skew
+            )  # for writers with a winter stamp in hand
+            return True
+        if not last and head.sealed_at + _DAY < now.utc:  # summer may have ended and begun again
+            offset = min(offset, await self._clock.offset_at(head.sealed_at + _DAY, zone))
+        zone_step = max(head.utc_offset - offset, _NO_TIME)
+        seen_step = now.stepped_back - last.stepped_back if last else _NO_TIME
+        step = zone_step + max(seen_step, head.sealed_at - now.utc)
+        was_watching = last and last.offset(zone) == head.utc_offset
+        last_seen = (last.utc if last and was_watching else head.sealed_at) + head.utc_offset
+        lowered = stamp_type.floor(rewound(boundary, last_seen, step, self._skew))
+        if not step or (lowered >= boundary and not zone_step):
+            self._last_reading = now
+            return False
+
+        # Rows of the old stretch now seem to lie in the future. One last partition takes them.
+        self.boundary = lowered
+        await asyncio.sleep(self._settings.clock_skew)
+        if await self._pass_the_barrier(now):
+            start = stamp_type.floor(now.local(zone))
+            end = stamp_type.ceil(start + step + self._skew) + 2 * stamp_type.tick
+            closing = as_of.partition(min(max(boundary, start), end), end)
+            if await self.capture.progress.append([closing, closing.head.jump(lowered)], head):
+                log.warning("the clock has gone back", capture=self.capture.name, by=str(step))
+                self._last_reading = now
+                self._on_cut()
+            self._warnings.highest_true_stamp = end
+        return True
+
+    async def _doze(self, glance: Glance) -> None:
+        zone, then = self.source.zone, self._last_reading
+
+        def is_due(now: Reading) -> bool:
+            assert then
+            if (now.stepped_back, now.offset(zone)) != (then.stepped_back, then.offset(zone)):
+                return True
+            self._last_reading = now
+            return bool(glance.first_unsealed) and not self._is_in_future(glance, now)
+
+        await self.capture.node.watcher.doze(glance.watch, is_due=is_due)
+
+    def _is_in_future(self, glance: Glance, now: Reading) -> bool:
+        assert glance.first_unsealed
+        first = self.source.table.stamp_type.after(glance.first_unsealed)
+        return first - timedelta(seconds=2) > now.local(self.source.zone)
+
+    async def _head(self) -> Head:
+        if head := (await self.capture.progress.heads()).get(self.track):
+            return head
+        raise SetupError(f"{self.capture.progress.name.sql} was emptied: restart to begin anew")

@@ -1,0 +1,163 @@
+"""Which columns a capture selects, and how the rows that come back become a handler's."""
+
+import hmac
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import repeat
+from typing import Any
+
+from pcdc_async.batch import Column, Row
+from pcdc_async.config import CaptureSettings
+from pcdc_async.errors import SetupError
+from pcdc_async.keys import Key, as_text
+from pcdc_async.keyset import Position, select
+from pcdc_async.mysql.text import Sql, quote
+from pcdc_async.table import Table
+
+Raw = tuple[Any, ...]
+
+_SKIP, _UPSERT, _DELETE = range(3)
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """A batch but for its version."""
+
+    key_columns: tuple[str, ...]
+    columns: tuple[Column, ...]
+    keys: Sequence[Key] = field(repr=False)
+    """As the source has them: not hashed, and safe from a handler that edits its rows."""
+    rows: Sequence[Row] = field(repr=False)
+    deleted: Sequence[Row] = field(default=(), repr=False)
+    hard_deletes: bool = False
+
+
+class SelectList:
+    """Some columns, then whatever else it takes to know a row's key and its place in the index."""
+
+    def __init__(self, table: Table, columns: Iterable[Column] = ()) -> None:
+        self.table = table
+        self._expressions = [select(column) for column in columns]
+        self._key = [self._include(select(column)) for column in table.key]
+        self._place = [self._include(part.selected) for part in table.order.parts]
+
+    @property
+    def sql(self) -> Sql:
+        return Sql(", ".join(self._expressions))
+
+    def keys(self, rows: Sequence[Raw]) -> list[Key]:
+        return list(zip(*([row[i] for row in rows] for i in self._key), strict=True))
+
+    def stamps(self, rows: Sequence[Raw]) -> list[Any]:
+        return [row[self._place[0]] for row in rows]
+
+    def position(self, row: Raw) -> Position:
+        return Position(self.table.order.signature, tuple(row[i] for i in self._place))
+
+    def _include(self, expression: str) -> int:
+        if expression not in self._expressions:
+            self._expressions.append(expression)
+        return self._expressions.index(expression)
+
+
+class Selection(SelectList):
+    """A capture's `columns`, `exclude_columns`, `hash_columns`, `where` and `deleted_when`."""
+
+    def __init__(self, table: Table, settings: CaptureSettings, json_as_text: bool) -> None:
+        self.captured = _captured(table, settings)
+        super().__init__(table, self.captured)
+        self._names = [column.name for column in self.captured]
+        self._key_names = tuple(column.name for column in table.key)
+
+        # `where` is selected, not filtered on: a page then costs the same however few rows match.
+        self._verdict = None
+        if settings.where or settings.deleted_when:
+            keep, delete = condition(settings.where, True), condition(settings.deleted_when, False)
+            self._verdict = self._include(
+                f"IF({keep}, IF({delete}, {_DELETE}, {_UPSERT}), {_SKIP})"
+            )
+
+        self.hashed = {c.name for c in self.captured if _named(c, settings.hash_columns)}
+        self._conversions: dict[str, Callable[[Any], Any]] = {}
+        for column in self.captured:
+            if settings.hash_key and column.name in self.hashed:
+                self._conversions[column.name] = _hasher(settings.hash_key.get_secret_value())
+            elif column.base_type == "timestamp":
+                self._conversions[column.name] = _in_utc
+            elif column.base_type == "json" and not json_as_text:
+                self._conversions[column.name] = _parse_json
+        self.columns = tuple(
+            Column(c.name, "char(64)", c.nullable, "ascii", "ascii_bin")
+            if c.name in self.hashed
+            else c
+            for c in self.captured
+        )
+
+    def changes(self, raw: Sequence[Raw]) -> Changes:
+        upserts: Sequence[Raw] = raw
+        deletes: Sequence[Raw] = ()
+        if self._verdict is not None:
+            upserts = [row for row in raw if row[self._verdict] == _UPSERT]
+            deletes = [row for row in raw if row[self._verdict] == _DELETE]
+        keys = self.keys(upserts) + self.keys(deletes)
+        rows, deleted = self._rows(self._names, upserts), self._rows(self._names, deletes)
+        return Changes(self._key_names, self.columns, keys, rows, deleted)
+
+    def hard_deletes(self, keys: Sequence[Key]) -> Changes:
+        deleted = self._rows(self._key_names, keys)
+        return Changes(self._key_names, self.columns, keys, [], deleted, hard_deletes=True)
+
+    def _rows(self, names: Sequence[str], raw: Sequence[Raw]) -> list[Row]:
+        # zip stops at the last name, which leaves out what was selected for our own use.
+        rows: list[Row] = list(map(dict, map(zip, repeat(names), raw)))
+        for name, convert in self._conversions.items():
+            if name in names:
+                for row in rows:
+                    if (value := row[name]) is not None:
+                        row[name] = convert(value)
+        return rows
+
+
+def condition(text: str | None, otherwise: bool) -> str:
+    """The operator's own SQL, closed off so that a comment at its end swallows nothing of ours."""
+    return f"({text}\n)" if text else str(otherwise).upper()
+
+
+def _captured(table: Table, settings: CaptureSettings) -> list[Column]:
+    for column in table.key:
+        if _named(column, settings.exclude_columns):
+            raise SetupError(
+                f"exclude_columns names {quote(column.name)}, which is part of the primary key "
+                "and so must be delivered: move it to hash_columns, or take it out"
+            )
+    return [
+        column
+        for column in table.columns
+        if (not settings.columns or column in table.key or _named(column, settings.columns))
+        and not _named(column, settings.exclude_columns)
+    ]
+
+
+def _named(column: Column, names: Iterable[str]) -> bool:
+    return column.name.lower() in map(str.lower, names)
+
+
+def _hasher(secret: str) -> Callable[[Any], str]:
+    def digest(value: Any) -> str:
+        message = value if isinstance(value, bytes) else as_text(value).encode()
+        return hmac.digest(secret.encode(), message, "sha256").hex()
+
+    return digest
+
+
+def _in_utc(value: datetime | str) -> datetime | str:
+    return value if isinstance(value, str) else value.replace(tzinfo=UTC)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # MariaDB's check can be switched off, and is laxer than the standard
+        return text

@@ -1,0 +1,57 @@
+-- The lease protocol. The progress row is the only authority, and the database's clock the only clock.
+--
+--   waiting   claim IS NULL,     lock_expire_time has passed
+--   held      claim IS NOT NULL, lock_expire_time lies ahead; once it passes, anyone may claim
+--   failed    claim IS NULL,     lock_expire_time lies ahead by retry_delay
+--   complete  is_complete = 1
+--
+-- `claim` is drawn at random for each term, so a worker that has lost its lease matches no row.
+-- Each step is one autocommitted statement: a frozen process can hold no lock that others need.
+
+-- name: is_free
+-- A row last written in the future shows that the clock was stepped back, so its lease says nothing.
+(lock_expire_time <= UTC_TIMESTAMP(6) OR updated_at > UTC_TIMESTAMP(6) + INTERVAL 1 SECOND)
+
+-- name: claim
+UPDATE {progress}
+SET worker_id = {worker_id}, node = {node}, claim = {claim}, updated_at = UTC_TIMESTAMP(6),
+  lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND
+WHERE id = {id} AND is_complete = {is_complete} AND {is_free} AND NOT {given_up};
+SELECT track, lower_boundary, upper_boundary, stamp_type, error_counter, processed_qty,
+  progress_datetime, progress_id, progress_key
+FROM {progress} WHERE id = {id}
+
+-- name: held_elsewhere
+-- `ordered` claims, then asks this. Of two racing nodes at least one sees the other, and gives way.
+-- Look-ahead takes its lease on the newest complete partition.
+SELECT 1 FROM {progress}
+WHERE is_complete = 0 AND claim IS NOT NULL AND worker_id <> {worker_id} AND NOT {is_free}
+UNION ALL
+SELECT 1 FROM {progress}
+WHERE id = ({newest_complete}) AND claim IS NOT NULL AND worker_id <> {worker_id} AND NOT {is_free}
+
+-- name: renew
+UPDATE {progress}
+SET lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND, updated_at = UTC_TIMESTAMP(6)
+WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
+
+-- name: checkpoint
+UPDATE {progress}
+SET progress_datetime = {stamp}, progress_id = {key_number}, progress_key = {position},
+  processed_qty = {processed}, error_counter = 0, last_error = NULL, updated_at = UTC_TIMESTAMP(6),
+  is_complete = {is_last}, claim = IF({is_last}, NULL, claim),
+  lock_expire_time = IF({is_last}, UTC_TIMESTAMP(6), lock_expire_time)
+WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
+
+-- name: fail
+UPDATE {progress}
+SET claim = NULL, error_counter = error_counter + 1, last_error = {error},
+  failed_at = UTC_TIMESTAMP(6), updated_at = UTC_TIMESTAMP(6),
+  lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND
+WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
+
+-- name: release
+-- Not a failed attempt. The partition goes back to its old place in the line.
+UPDATE {progress}
+SET claim = NULL, lock_expire_time = LEAST(created_at, UTC_TIMESTAMP(6)), updated_at = UTC_TIMESTAMP(6)
+WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}

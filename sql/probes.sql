@@ -1,0 +1,81 @@
+-- What the commit barrier asks the server. The statements of a sample run in the order written,
+-- and the barrier relies on that order: statements, then writers, then prepared transactions.
+
+-- name: locks_sample
+-- Statements that may have a stamp already, and not yet the lock on the table that they will write.
+-- Only states known to come after the opening of tables are let go.
+SELECT {mark} t.THREAD_ID, s.EVENT_ID, t.PROCESSLIST_ID, t.PROCESSLIST_USER, t.PROCESSLIST_TIME
+FROM performance_schema.threads AS t
+LEFT JOIN performance_schema.events_statements_current AS s
+  ON s.THREAD_ID = t.THREAD_ID AND s.END_EVENT_ID IS NULL
+WHERE t.PROCESSLIST_ID <> CONNECTION_ID()
+  AND (s.EVENT_ID IS NOT NULL OR t.PROCESSLIST_COMMAND <> 'Sleep')
+  AND COALESCE(t.PROCESSLIST_COMMAND, '') NOT IN ('Daemon', 'Binlog Dump', 'Binlog Dump GTID')
+  AND NOT (t.NAME = 'thread/sql/one_connection' AND t.PROCESSLIST_COMMAND <=> 'Connect')
+  AND t.NAME NOT LIKE 'thread/sql/replica%' AND t.NAME NOT LIKE 'thread/group_rpl/%'
+  AND COALESCE(t.PROCESSLIST_INFO, '') NOT LIKE {ours}
+  AND COALESCE(t.PROCESSLIST_STATE, '') NOT IN (
+    'optimizing', 'statistics', 'preparing', 'executing', 'Sending data', 'Sending to client',
+    'Creating sort index', 'User sleep', 'User lock', 'update', 'updating',
+    'Searching rows for update', 'updating main table', 'updating reference tables',
+    'deleting from main table', 'deleting from reference tables', 'altering table',
+    'copy to tmp table', 'waiting for handler commit');
+SELECT {mark} LOWER(m.OBJECT_SCHEMA), LOWER(m.OBJECT_NAME),
+  m.OBJECT_INSTANCE_BEGIN, m.OWNER_THREAD_ID, m.OWNER_EVENT_ID, t.PROCESSLIST_ID, t.PROCESSLIST_USER,
+  COALESCE(x.TIMER_WAIT / 1e12, t.PROCESSLIST_TIME)
+FROM performance_schema.metadata_locks AS m
+LEFT JOIN performance_schema.threads AS t ON t.THREAD_ID = m.OWNER_THREAD_ID
+LEFT JOIN performance_schema.events_transactions_current AS x
+  ON x.THREAD_ID = m.OWNER_THREAD_ID AND x.STATE = 'ACTIVE'
+WHERE m.OBJECT_TYPE = 'TABLE' AND m.LOCK_STATUS = 'GRANTED' AND LOWER(m.OBJECT_NAME) IN {tables}
+  AND m.LOCK_TYPE IN ('SHARED_WRITE', 'SHARED_WRITE_LOW_PRIO', 'SHARED_NO_READ_WRITE');
+XA RECOVER CONVERT XID;
+-- The proof: this very statement and its lock are seen, and nobody is left unwatched.
+SELECT {mark} CASE
+  WHEN NOT @@performance_schema THEN 'the performance schema is off'
+  WHEN NOT EXISTS (SELECT 1 FROM performance_schema.events_statements_current
+                   WHERE THREAD_ID = PS_CURRENT_THREAD_ID() AND END_EVENT_ID IS NULL)
+    THEN 'statement instruments or the consumer events_statements_current are off'
+  WHEN NOT EXISTS (SELECT 1 FROM performance_schema.metadata_locks
+                   WHERE OWNER_THREAD_ID = PS_CURRENT_THREAD_ID())
+    THEN 'the instrument wait/lock/metadata/sql/mdl is off'
+  WHEN EXISTS (SELECT 1 FROM performance_schema.threads
+               WHERE INSTRUMENTED = 'NO' AND PROCESSLIST_USER IS NOT NULL)
+    THEN 'some sessions are not instrumented (see setup_actors)'
+  WHEN @@performance_schema_max_thread_instances = -1 AND @@performance_schema_max_metadata_locks = -1
+    THEN NULL
+  WHEN EXISTS (SELECT 1 FROM performance_schema.global_status
+               WHERE VARIABLE_VALUE > 0 AND VARIABLE_NAME IN
+                 ('Performance_schema_thread_instances_lost', 'Performance_schema_metadata_lock_lost'))
+    THEN 'the performance schema has run out of room for threads or metadata locks'
+END
+
+-- name: transactions_sample
+SELECT {mark} ID, USER, TIME FROM information_schema.PROCESSLIST
+WHERE ID <> CONNECTION_ID() AND (COMMAND <> 'Sleep' OR INFO IS NOT NULL)
+  AND COMMAND NOT IN ('Daemon', 'Binlog Dump', 'Binlog Dump GTID')
+  AND USER NOT IN ('unauthenticated user', 'system user') AND COALESCE(INFO, '') NOT LIKE {ours};
+-- innodb_trx is a cache. It is fresh if it shows our own transaction running this very query.
+START TRANSACTION WITH CONSISTENT SNAPSHOT;
+SELECT {mark} {nonce}, x.trx_mysql_thread_id = CONNECTION_ID(), INSTR(x.trx_query, {nonce}) > 0,
+  x.trx_id, NULLIF(x.trx_mysql_thread_id, 0), p.USER,
+  TIMESTAMPDIFF(SECOND, x.trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM'))
+FROM information_schema.innodb_trx AS x
+LEFT JOIN information_schema.PROCESSLIST AS p ON p.ID = x.trx_mysql_thread_id
+WHERE x.trx_rows_modified > 0 OR x.trx_mysql_thread_id = CONNECTION_ID();
+COMMIT
+
+-- name: read_only
+SELECT {mark} @@read_only NOT IN (0, 'OFF') /*!50700 OR @@innodb_read_only */
+
+-- Three ways to find a replica, for servers and grants of different kinds. Any row means one.
+
+-- name: replica_by_channels
+SELECT {mark} 1 FROM performance_schema.replication_connection_configuration
+WHERE CHANNEL_NAME NOT LIKE 'group_replication%'
+
+-- name: replica_by_status
+SHOW /*M! ALL */ /*!80022 REPLICA */ /*M! REPLICAS */ STATUS
+
+-- name: replica_by_threads
+SELECT {mark} 1 FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND COMMAND <> 'Daemon'
