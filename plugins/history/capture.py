@@ -1,0 +1,152 @@
+"""Feeding lists with captured rows."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from datetime import timedelta
+
+import msgspec
+
+from pcdc_async import Batch, Rejected, SetupError, json_lines
+from pcdc_plugins.history import items
+from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.errors import Refused, Unavailable
+from pcdc_plugins.history.items import HORIZON, Item, ago, time_of
+from pcdc_plugins.history.settings import Settings
+from pcdc_plugins.history.shelf import Shelf
+from pcdc_plugins.history.store import LiveList, Store
+from pcdc_plugins.history.values import Record, check, order_of, pack, text_of
+
+_CLAIM = timedelta(seconds=30)
+
+
+class _Change(msgspec.Struct, gc=False):
+    key: Record
+    row: Record | None
+
+
+_decode = msgspec.json.Decoder(_Change).decode_lines
+
+
+class Feed:
+    def __init__(self, settings: Settings, hids: Sequence[int | str]) -> None:
+        self.settings, self.hids = settings, hids
+        self._exits = contextlib.AsyncExitStack()
+
+    async def check(self) -> None:
+        store = Store(self.settings)
+        try:
+            for hid in self.hids:
+                Shelf((await store.catalog.entry(hid)).definition, store.clusters)
+        finally:
+            await store.clusters.close()
+
+    async def start(self) -> None:
+        self.store = await self._exits.enter_async_context(Store(self.settings))
+        self._exits.push_async_callback(self._claim, timedelta())
+        await self._claim(_CLAIM)
+        self._exits.callback(asyncio.create_task(self._keep_claiming()).cancel)
+
+    async def stop(self) -> None:
+        await self._exits.aclose()
+
+    async def write(self, batch: Batch) -> None:
+        if time_of(batch.version) < ago(HORIZON):
+            raise TimeoutError(
+                "the batch is over an hour old, and could undo a delete: it must be read again. "
+                "If this goes on, compare the clocks of this host and of MySQL"
+            )
+        # A row has the same JSON form here as in every other handler.
+        changes = _decode(json_lines(batch))
+        refusal = None
+        for live in await self._lists():
+            try:
+                await _write(live, batch, changes)
+            except Refused as error:  # the other lists may still take the row
+                refusal = f"list {live.entry.definition.hid}: {error}"
+        if refusal:
+            raise Rejected(refusal)
+
+    async def _lists(self) -> list[LiveList]:
+        try:
+            return [await self.store.get(hid) for hid in self.hids]
+        except Refused as error:
+            raise SetupError(f"{error}: see pcdc-history define and list") from None
+
+    async def _claim(self, span: timedelta) -> None:
+        """Tell the recorders for how much longer these lists are ours to write."""
+        with contextlib.suppress(Unavailable, SetupError, TimeoutError):
+            async with asyncio.timeout(self.settings.timeout):
+                for live in await self._lists():
+                    claim = {"captured_until": ago(-span)}
+                    await self.store.catalog.update(live.entry.definition.hid, claim)
+
+    async def _keep_claiming(self) -> None:
+        while True:
+            await asyncio.sleep(_CLAIM.total_seconds() / 3)
+            await self._claim(_CLAIM)
+
+
+async def _write(live: LiveList, batch: Batch, changes: Sequence[_Change]) -> None:
+    definition = live.definition
+    _check_columns(definition, batch)
+    sort_column = definition.column_behind(definition.sortfield)
+    made, refusal = [], None
+    for raw, change in zip(batch.rows, changes, strict=False):
+        assert change.row is not None
+        fields = items.transformed(definition, change.row)
+        id = _id(definition, change, fields)
+        # From the row itself where we can: as JSON, a DECIMAL or a TIME would sort as text.
+        by = [raw[name] for name in batch.key_columns]
+        if definition.sortfield:
+            by.insert(0, raw.get(sort_column, fields.get(definition.sortfield)))
+        try:
+            if definition.entity:
+                check(change.row)
+            item = items.make_item(
+                definition, change.row, fields, id=id, order=order_of(*by), version=batch.version
+            )
+            if item.key:
+                for shelf in live.shelves:
+                    shelf.model.check_key(item.key)
+        except Refused as error:
+            # What the row was before is no longer true, so that goes from its list.
+            refusal, item = error, items.tombstone(id, "", batch.version)
+        made.append(item)
+    made += [_deleted(definition, batch, change) for change in changes[len(batch.rows) :]]
+    await live.write(made)
+    if refusal:
+        raise refusal
+
+
+def _deleted(definition: Definition, batch: Batch, change: _Change) -> Item:
+    fields = change.row or change.key
+    with contextlib.suppress(Refused):
+        fields = items.transformed(definition, fields)
+    if definition.idfield and change.row is None and fields.get(definition.idfield) is None:
+        raise SetupError(
+            f"list {definition.hid}: a hard delete tells only the primary key, which does not give "
+            f"{definition.idfield}: use a list without idfield, or delete softly"
+        )
+    # From a primary key alone, a transform could make up a wrong key out of its defaults.
+    key = items.key_if_any(definition, fields) if change.row else None
+    return items.tombstone(_id(definition, change, fields), "", batch.version, key)
+
+
+def _id(definition: Definition, change: _Change, fields: Record) -> str:
+    if definition.idfield:
+        return items.id_text(fields.get(definition.idfield), definition.idfield)
+    parts = [text_of(value) or "" for value in change.key.values()]
+    return items.id_text(parts[0] if len(parts) == 1 else pack(parts), "the primary key")
+
+
+def _check_columns(definition: Definition, batch: Batch) -> None:
+    """A misspelt field would make a dead letter of every row, or silently list none."""
+    known = {column.name for column in batch.columns} | definition.transform.keys()
+    needed = [*definition.keyfields, definition.idfield, definition.sortfield]
+    needed += [condition.key for condition in definition.whitelist]
+    if batch.columns and batch.rows and (absent := set(filter(None, needed)) - known):
+        raise SetupError(
+            f"list {definition.hid} needs the field {min(absent)}, which is not a captured column "
+            f"of {batch.table}: mend the definition, or the capture's columns"
+        )

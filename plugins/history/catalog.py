@@ -1,0 +1,159 @@
+"""The collection of definitions, and the rules for changing it."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from pcdc_async import SetupError
+from pcdc_async.toolkit import explain
+from pcdc_plugins.history.clusters import Clusters, database_errors
+from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.models.documents import Document
+from pcdc_plugins.history.shelf import Shelf
+
+FORMAT = 1
+"""Of a stored definition, and of all the data of its list."""
+
+_FIXED = "type", "keyfields", "idfield", "sortfield", "mongoCluster", "collection", "cluster"
+
+
+class Run(BaseModel):
+    """A double run, as stored with the old list's definition."""
+
+    new: int
+    state: Literal["shadow", "switched"] = "shadow"
+    handover_until: datetime = datetime.min
+
+
+class Entry(BaseModel):
+    """A definition, and what is stored with it."""
+
+    definition: Definition
+    double_run: Run | None = None
+    merged_into: int | None = None
+    """The list that has taken over this one's data, at the end of a double run."""
+    captured_until: datetime | None = None
+    """A capture keeps this in the future while it feeds the list."""
+
+
+def entry_of(document: Document) -> Entry:
+    hid = document["_id"]
+    if document.get("format", FORMAT) != FORMAT:
+        raise SetupError(f"list {hid} is stored in a newer format: upgrade pcdc-async")
+    definition = {name: document[name] for name in Definition.model_fields if name in document}
+    try:
+        return Entry.model_validate(document | {"definition": definition})
+    except ValidationError as error:
+        raise SetupError(f"this release cannot use list {hid}: {explain(error)}") from None
+
+
+def named(documents: Iterable[Document], hid: int | str) -> Document | None:
+    """The one with that number or name."""
+    return next((d for d in documents if str(hid) in (str(d["_id"]), d.get("name") or None)), None)
+
+
+class Catalog:
+    def __init__(self, clusters: Clusters) -> None:
+        self.clusters = clusters
+        self.collection = clusters.mongo()["definitions"]
+
+    async def documents(self) -> list[Document]:
+        with database_errors():
+            return await self.collection.find(sort=[("_id", 1)]).to_list()
+
+    async def document(self, hid: int | str) -> Document:
+        if document := named(await self.documents(), hid):
+            return document
+        raise SetupError(f"no list {hid} is defined: see pcdc-history define and list")
+
+    async def entry(self, hid: int | str) -> Entry:
+        return entry_of(await self.document(hid))
+
+    async def update(self, hid: int, fields: Document, where: Document | None = None) -> bool:
+        with database_errors():
+            done = await self.collection.update_one({"_id": hid} | (where or {}), {"$set": fields})
+        return bool(done.matched_count)
+
+    async def define(self, definitions: Sequence[Definition]) -> None:
+        """Store all of them, or if one is refused, none."""
+        documents = await self.documents()
+        shelves = [Shelf(definition, self.clusters) for definition in definitions]
+        others = {document["_id"]: document for document in documents}
+        for definition in definitions:
+            if stored := others.pop(definition.hid, None):
+                entry = entry_of(stored)
+                self._check_change(entry, definition)
+                if entry.definition != definition:
+                    check_not_moving(documents, definition.hid)
+        taken = {("name", document.get("name")) for document in others.values()}
+        for document in others.values():
+            with contextlib.suppress(SetupError):  # one that is of no use here has no known place
+                if document.get("merged_into") is None:
+                    taken.update(self._claims(entry_of(document).definition))
+        for definition in definitions:
+            for claim in self._claims(definition):
+                if claim in taken:
+                    raise SetupError(f"list {definition.hid}: another list has the same {claim[0]}")
+                taken.add(claim)
+        for shelf in shelves:
+            await shelf.prepare()
+        with database_errors():
+            for definition in definitions:
+                fields = {"format": FORMAT} | definition.model_dump()
+                match = {"_id": definition.hid}
+                await self.collection.update_one(match, {"$set": fields}, upsert=True)
+
+    async def remove(self, hid: int | str) -> int:
+        """Forget a definition. Its data stays."""
+        number: int = (await self.document(hid))["_id"]
+        check_not_moving(await self.documents(), number)
+        with database_errors():
+            await self.collection.delete_many({"$or": [{"_id": number}, {"merged_into": number}]})
+        return number
+
+    def _check_change(self, entry: Entry, new: Definition) -> None:
+        old = entry.definition
+        if entry.merged_into is not None:
+            raise SetupError(f"list {old.hid} has become list {entry.merged_into}: define that one")
+        changed = old.differing(new, *_FIXED, "table", "pattern")
+        if self._database(old) != self._database(new):
+            changed.append("mongoDatabase")
+        if old.entity and not (new.entity and new.entity.daily == old.entity.daily):
+            changed.append("entity")
+        if entry.captured_until is None:  # then ids belong to their owners
+            changed += old.differing(new, "pidfield")
+        if changed:
+            spelled = {
+                "collection": "mongoCollection",
+                "table": "tablename",
+                "pattern": "keypattern",
+            }
+            raise SetupError(
+                f"list {old.hid}: changing {spelled.get(changed[0], changed[0])} would strand the "
+                "stored data. Define the new form under another hid, and move to it by a double "
+                "run (pcdc-history double-run), or fill it from the source (pcdc-async replay)"
+            )
+
+    def _database(self, definition: Definition) -> str:
+        return self.clusters.mongo(definition.mongoCluster, definition.mongoDatabase).name
+
+    def _claims(self, d: Definition) -> Iterator[tuple[Any, ...]]:
+        """What no two lists may share. In one place they would mix their items."""
+        yield "hid", d.hid
+        if d.name:
+            yield "name", d.name
+        if d.on_mongo or d.entity:
+            yield "mongoCollection", d.mongoCluster, self._database(d), d.collection
+        if d.type == "redismodel":
+            yield "keypattern", d.cluster, d.pattern
+        if d.type == "mysqlmodel":
+            yield "tablename", d.cluster, d.table
+
+
+def check_not_moving(documents: Iterable[Document], hid: int) -> None:
+    for document in documents:
+        if (run := document.get("double_run")) and hid in (document["_id"], run["new"]):
+            raise SetupError(f"list {hid} is in a double run: finish that or roll it back first")

@@ -1,0 +1,52 @@
+"""`pcdc-history`: its arguments and exit codes. The commands are in `commands`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import uvloop
+
+from pcdc_async import SetupError
+from pcdc_async.toolkit import configure_logging
+from pcdc_plugins.history import require_extra
+from pcdc_plugins.history.errors import Refused, Unavailable
+
+EXIT_SETUP = 78
+
+
+def _parser() -> argparse.ArgumentParser:
+    config = argparse.ArgumentParser(add_help=False)
+    config.add_argument(
+        "--config", type=Path, default=argparse.SUPPRESS, help="default: history.toml"
+    )
+    parser = argparse.ArgumentParser(
+        "pcdc-history", description="Recent-N lists and whole records.", parents=[config]
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, parents=[config])
+
+    define = command("define", "store one definition, or a list of them")
+    define.add_argument("file", type=Path, metavar="FILE.json")
+    command("list", "show the definitions").add_argument("--json", action="store_true")
+    command("remove", "forget a definition, and leave its data").add_argument("hid")
+    serve = command("serve", "answer HTTP requests")
+    serve.add_argument("--role", choices=["broker", "recorder"], help="only read, or only write")
+    command("demo", "show games written to a throwaway MySQL turning up over HTTP")
+    return parser
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    configure_logging()
+    try:
+        require_extra()
+        from pcdc_plugins.history.commands import run
+
+        sys.exit(uvloop.run(run(arguments)))
+    except (SetupError, Unavailable, Refused) as error:
+        print(f"pcdc-history: {error}", file=sys.stderr)
+        sys.exit(EXIT_SETUP if isinstance(error, SetupError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

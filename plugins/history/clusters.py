@@ -1,0 +1,135 @@
+"""Connections to the databases that history.toml names, and their errors in our terms."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs
+
+from bson import Decimal128, Int64
+from bson.codec_options import TypeDecoder, TypeRegistry
+from pydantic import ValidationError
+from pymongo import AsyncMongoClient
+from pymongo.asynchronous.database import AsyncDatabase
+from pymongo.errors import ConfigurationError, OperationFailure, PyMongoError
+
+from pcdc_async import SetupError
+from pcdc_async.toolkit import DatabaseError, MySQLSettings, Pool, explain
+from pcdc_plugins.history.errors import Unavailable
+from pcdc_plugins.history.settings import Settings
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis
+
+_MONGO_DENIED = {13, 18}
+
+
+class _PlainInt(TypeDecoder):
+    bson_type = Int64
+
+    def transform_bson(self, value: Int64) -> int:
+        return int(value)
+
+
+class _WideInt(TypeDecoder):
+    bson_type = Decimal128
+
+    def transform_bson(self, value: Decimal128) -> Any:
+        """We write only integers too wide for 64 bits this way. Other decimals stay as they are."""
+        text = str(value)
+        return int(text) if text.removeprefix("-").isdecimal() else value
+
+
+_TYPES = TypeRegistry([_PlainInt(), _WideInt()], fallback_encoder=lambda n: Decimal128(str(n)))
+
+
+class Clusters:
+    """One client for each cluster. Asking for one does no I/O."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._mongo: dict[str, AsyncMongoClient[Any]] = {}
+        self._redis: dict[str, Redis] = {}
+        self._mysql: dict[str, Pool] = {}
+
+    def url(self, name: str, *schemes: str) -> str:
+        """The URL of that cluster, or `mongo_url` if it has no name."""
+        secret = self.settings.clusters.get(name) if name else self.settings.mongo_url
+        if secret is None:
+            raise SetupError(f"the cluster {name} is unknown: add it to [clusters] in the config")
+        if schemes and secret.get_secret_value().partition("://")[0] not in schemes:
+            raise SetupError(f"{_label(name)} must be a {schemes[0]}:// URL")
+        return secret.get_secret_value()
+
+    def mongo(self, name: str = "", database: str = "") -> AsyncDatabase[Any]:
+        url = self.url(name, "mongodb", "mongodb+srv")
+        if url not in self._mongo:
+            wait = max(1, int(self.settings.timeout * 1000))
+            # Without the journal, a crash of the server loses writes that it has acknowledged.
+            usual: dict[str, Any] = {"w": "majority", "journal": True}
+            usual |= {"serverSelectionTimeoutMS": wait, "connectTimeoutMS": wait}
+            given = {option.lower() for option in parse_qs(url.partition("?")[2])}
+            options = {key: value for key, value in usual.items() if key.lower() not in given}
+            try:
+                self._mongo[url] = AsyncMongoClient(url, type_registry=_TYPES, **options)
+            except (ConfigurationError, ValueError, OSError):  # their text may quote the password
+                raise SetupError(f"{_label(name)} is not a valid MongoDB URL") from None
+        client = self._mongo[url]
+        if database:
+            return client[database]
+        return client.get_default_database(self.mongo().name if name else "history")
+
+    def redis(self, name: str) -> "Redis":
+        try:
+            from redis.asyncio import BlockingConnectionPool, Redis
+        except ImportError:
+            raise SetupError(
+                "a redismodel needs the redis extra: "
+                "run pip install '.[redis]' in the pcdc-async checkout"
+            ) from None
+        url = self.url(name, "redis", "rediss", "unix")
+        if url not in self._redis:
+            try:
+                pool = BlockingConnectionPool.from_url(
+                    url, socket_connect_timeout=self.settings.timeout, socket_timeout=30
+                )
+            except ValueError:
+                raise SetupError(f"{_label(name)} is not a valid Redis URL") from None
+            self._redis[url] = Redis.from_pool(pool)
+        return self._redis[url]
+
+    def mysql(self, name: str) -> Pool:
+        url = self.url(name, "mysql", "mariadb")
+        if url not in self._mysql:
+            try:
+                self._mysql[url] = Pool(MySQLSettings.model_validate({"url": url}), size=8)
+            except ValidationError as error:
+                raise SetupError(f"{_label(name)}: {explain(error)}") from None
+        return self._mysql[url]
+
+    async def close(self) -> None:
+        for pool in self._mysql.values():
+            pool.close()
+        for redis in self._redis.values():
+            await redis.aclose()
+        for mongo in self._mongo.values():
+            await mongo.close()
+
+
+def _label(name: str) -> str:
+    return f"the cluster {name}" if name else "mongo_url"
+
+
+@contextlib.contextmanager
+def database_errors() -> Iterator[None]:
+    """Only the kind of a failure is passed on: a server's own message may quote a record."""
+    try:
+        yield
+    except OperationFailure as error:
+        if error.code in _MONGO_DENIED:
+            raise SetupError("MongoDB denies access: check the user and its roles") from None
+        cause = (error.details or {}).get("codeName", type(error).__name__)
+        raise Unavailable(f"MongoDB failed ({cause}, code {error.code})") from None
+    except PyMongoError as error:
+        raise Unavailable(f"MongoDB is unavailable ({type(error).__name__})") from None
+    except DatabaseError as error:
+        raise Unavailable(f"MySQL is unavailable (error {error.code})") from None

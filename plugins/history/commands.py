@@ -1,0 +1,94 @@
+"""What the commands of `pcdc-history` do. Each returns its exit code."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+from pydantic import ValidationError
+
+from pcdc_async import SetupError
+from pcdc_async.toolkit import explain, load_settings
+from pcdc_plugins.history.catalog import Catalog
+from pcdc_plugins.history.clusters import Clusters
+from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.http.server import serve
+from pcdc_plugins.history.settings import Settings
+from pcdc_plugins.history.values import to_json
+
+MAX_FILE_BYTES = 4 * 2**20
+
+
+async def run(arguments: Namespace) -> int:
+    if arguments.command == "demo":
+        from pcdc_plugins.history.demo import demo
+
+        return await demo()
+    settings = load_settings(Settings, getattr(arguments, "config", Path("history.toml")))
+    if arguments.command == "serve":
+        await serve(settings, arguments.role)
+        return 0
+    clusters = Clusters(settings)
+    try:
+        return await _COMMANDS[arguments.command](Catalog(clusters), arguments)
+    finally:
+        await clusters.close()
+
+
+async def _define(catalog: Catalog, arguments: Namespace) -> int:
+    definitions = _read_definitions(arguments.file)
+    await catalog.define(definitions)
+    for definition in definitions:
+        print(f"defined list {definition.hid} ({definition.type})")
+    return 0
+
+
+def _read_definitions(path: Path) -> list[Definition]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise SetupError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        given = msgspec.json.decode(text)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SetupError(f"{path} is not valid JSON: {error}") from None
+    definitions = []
+    for place, fields in enumerate(given if isinstance(given, list) else [given], start=1):
+        try:
+            definitions.append(Definition.model_validate(fields))
+        except ValidationError as error:
+            raise SetupError(f"{path}, definition {place}: {explain(error)}") from None
+    if not definitions:
+        raise SetupError(f"{path} holds no definition")
+    return definitions
+
+
+async def _list(catalog: Catalog, arguments: Namespace) -> int:
+    documents = await catalog.documents()
+    if arguments.json:  # in the form that `define` takes
+        own = [d for d in documents if d.get("merged_into") is None]
+        print_json([{k: v for k, v in d.items() if k in Definition.model_fields} for d in own])
+        return 0
+    print(f"{'HID':<8} {'NAME':<20} {'TYPE':<17} {'MAXLENGTH':<10} KEYFIELDS")
+    for d in documents:
+        keys = ", ".join(d.get("keyfields", []))
+        if d.get("merged_into") is not None:
+            keys += f" (now another name for {d['merged_into']})"
+        print(f"{d['_id']:<8} {d.get('name') or '-':<20} {d.get('type')!s:<17}", end=" ")
+        print(f"{d.get('maxlength', 0):<10} {keys}")
+    return 0
+
+
+async def _remove(catalog: Catalog, arguments: Namespace) -> int:
+    print(f"removed list {await catalog.remove(arguments.hid)}; its data is left where it is")
+    return 0
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(to_json(value)).decode())
+
+
+_COMMANDS = {"define": _define, "list": _list, "remove": _remove}

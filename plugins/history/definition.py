@@ -1,0 +1,192 @@
+"""A list's definition: all that a team writes to get a new kind of list."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from pcdc_plugins.history.values import BAD_NAME
+
+CLIENT_HIDS = range(10_000, 20_000)
+OWN_KEYS = "pcdc-history:"
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+# Stored beside an item's own fields.
+RESERVED = frozenset({"_id", "_ts", "_v", "_o", "_source"})
+_NOT_FOR_LOOKUPS = {"limit", "after", "order", "field", "arrayData", "_rev", "_gone", "_floor"}
+_MAX_DAILY_COLLECTIONS = 400
+
+
+def _field_name(name: str) -> str:
+    if BAD_NAME.search(name):
+        raise ValueError("a field name may not contain '$' or '.': reach inside with transform")
+    if name in RESERVED:
+        raise ValueError(f"the field name {name} is reserved: rename it with transform")
+    return name
+
+
+OptionalName = Annotated[str, AfterValidator(_field_name)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_field_name)]
+Days = Annotated[float, Field(ge=0, le=20_000)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Condition(_Strict):
+    key: Name
+    values: list[str | bool | Annotated[int, Field(ge=-(2**63), lt=2**64)] | float | None] = Field(
+        min_length=1
+    )
+
+
+class Entity(_Strict):
+    keepday: Days | None = None
+    daily: bool = False
+
+
+class Definition(_Strict):
+    hid: int = Field(ge=0, lt=2**63)
+    name: str = Field("", pattern=r"^([^\W\d][\w.-]{0,99})?$")
+    type: Literal["mongosinglemodel", "mongoarraymodel", "redismodel", "mysqlmodel"]
+    keyfields: list[Name] = Field(min_length=1, max_length=16)
+    valuefields: list[Name]
+    maxlength: int = Field(0, ge=0, le=10**9)
+    keepday: Days = 0
+    whitelist: list[Condition] = []
+    sortfield: OptionalName = ""
+    indexes: list[Annotated[list[Name], Field(min_length=1, max_length=16)]] = Field(
+        [], max_length=16
+    )
+    transform: dict[Name, str] = {}
+    idfield: OptionalName = ""
+    entity: Entity | None = None
+    pidfield: OptionalName = ""
+    client_writable: bool | None = None
+    mongoCluster: str = ""
+    mongoDatabase: str = Field("", pattern=r'^[^/\\. "$\x00]{0,63}$')
+    mongoCollection: str = Field("", pattern=r"^([^$.\x00]+(\.[^$.\x00]+)*)?$", max_length=120)
+    cluster: str = ""
+    keypattern: str = ""
+    tablename: str = Field("", max_length=64)
+    rollingcycle: str = ""
+
+    @field_validator("entity", mode="before")
+    @classmethod
+    def _entity_as_flag(cls, value: Any) -> Any:
+        return ({} if value else None) if isinstance(value, bool) else value
+
+    @field_validator("transform")
+    @classmethod
+    def _compiles(cls, transform: dict[str, str]) -> dict[str, str]:
+        for name, expression in transform.items():
+            try:
+                called = set(_names(jmespath.compile(expression).parsed, "function_expression"))
+            except (JMESPathError, RecursionError) as error:
+                raise ValueError(f"{name} is not valid JMESPath: {error}") from None
+            if unknown := called - Functions.FUNCTION_TABLE.keys():
+                raise ValueError(f"{name} calls {min(unknown)}(), which JMESPath does not have")
+        return transform
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if problem := next(self._problems(), None):
+            raise ValueError(problem)
+        return self
+
+    def _problems(self) -> Iterator[str]:
+        for fields in self.keyfields, *self.indexes:
+            if len(set(fields)) < len(fields):
+                yield "keyfields or indexes name a field twice"
+            for name in _NOT_FOR_LOOKUPS.intersection(fields):
+                yield f"a list cannot be looked up by {name}: rename the field with transform"
+        if self.pidfield and self.pidfield not in self.keyfields:
+            yield "pidfield must be one of keyfields"
+        if self.rollingcycle:
+            yield "rollingcycle must be empty: use keepday, or an entity with daily"
+        if self.entity and self.entity.daily and not 0 < self.entity_days <= _MAX_DAILY_COLLECTIONS:
+            yield f"a daily entity needs a keepday above 0 and at most {_MAX_DAILY_COLLECTIONS}"
+        if self.on_mongo and self.cluster:
+            yield f"a {self.type} names its cluster in mongoCluster, not in cluster"
+        if not self.on_mongo and not self.cluster:
+            yield f"a {self.type} needs cluster, a name from [clusters]"
+        if not self.on_mongo and self.indexes:
+            yield f"a {self.type} has no further indexes"
+        if self.keypattern:
+            if self.type != "redismodel":
+                yield "only a redismodel has a keypattern"
+            if sorted(PLACEHOLDER.findall(self.keypattern)) != sorted(self.keyfields):
+                yield "keypattern must name each of keyfields once, as in wins:{pid}"
+            if "}{" in self.keypattern:
+                yield "keypattern needs some text between two fields"
+
+    @property
+    def on_mongo(self) -> bool:
+        return self.type.startswith("mongo")
+
+    @property
+    def clients_may_write(self) -> bool:
+        return self.hid in CLIENT_HIDS if self.client_writable is None else self.client_writable
+
+    @property
+    def entity_days(self) -> float:
+        own = self.entity.keepday if self.entity else None
+        return self.keepday if own is None else own
+
+    @property
+    def collection(self) -> str:
+        return self.mongoCollection or f"history_{self.hid}"
+
+    @property
+    def table(self) -> str:
+        return self.tablename or f"history_{self.hid}"
+
+    @property
+    def pattern(self) -> str:
+        fields = "".join(f":{{{name}}}" for name in self.keyfields)
+        return self.keypattern or f"{OWN_KEYS}{self.hid}{fields}"
+
+    @cached_property
+    def kept(self) -> list[str]:
+        """The fields that an item holds: what is shown, and what an edit needs to place it."""
+        names = [*self.keyfields, *self.valuefields, self.idfield, self.sortfield]
+        names += [condition.key for condition in self.whitelist]
+        return list(dict.fromkeys(filter(None, names + self.indexed)))
+
+    @cached_property
+    def indexed(self) -> list[str]:
+        return [name for index in self.indexes for name in index]
+
+    @cached_property
+    def expressions(self) -> dict[str, Any]:
+        return {name: jmespath.compile(text) for name, text in self.transform.items()}
+
+    @cached_property
+    def inputs(self) -> set[str]:
+        """Every name that a transform reads."""
+        return {name for e in self.expressions.values() for name in _names(e.parsed, "field")}
+
+    def column_behind(self, name: str) -> str:
+        """The field of a record that `name` is, or is a new name for. Empty if it is computed."""
+        if name not in self.transform:
+            return name
+        parsed = self.expressions[name].parsed
+        return str(parsed["value"]) if parsed["type"] == "field" else ""
+
+    def differing(self, other: Self, *fields: str) -> list[str]:
+        return [name for name in fields if getattr(self, name) != getattr(other, name)]
+
+
+def _names(node: Any, kind: str) -> Iterator[str]:
+    """The values of all nodes of one kind in a parsed JMESPath expression."""
+    if isinstance(node, dict):
+        if node["type"] == kind:
+            yield node["value"]
+        for child in node["children"]:
+            yield from _names(child, kind)

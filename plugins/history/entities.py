@@ -1,0 +1,84 @@
+"""Whole records, in one collection, or in one for each day of writing."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from pymongo.asynchronous.database import AsyncDatabase
+
+from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.items import HORIZON, MEMORY, Item, ago, expiry, newest
+from pcdc_plugins.history.models import documents
+from pcdc_plugins.history.models.base import Guards
+
+
+class Entities:
+    def __init__(self, definition: Definition, database: AsyncDatabase[Any]) -> None:
+        self.database = database
+        self.name = f"{definition.collection}_records"
+        self.days = definition.entity_days
+        self.daily = bool(definition.entity and definition.entity.daily)
+        self._made: set[str] = set()
+
+    async def prepare(self) -> None:
+        if self.daily:
+            await self._make(self._name(ago(timedelta())))
+            await self.tidy()
+        else:
+            await self._make(self.name)
+            await documents.expire(self.database[self.name], "s.x", 0)
+            await documents.expire(self.database[self.name], "s.t", self.days or None)
+
+    async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
+        changes = defaultdict(list)
+        for item in items:
+            state = documents.state_of(item, whole=True)
+            changes[self._name(item.time)].append((item.ref, {"s": state}))
+        lost = set()
+        for name, some in changes.items():
+            await self._make(name)
+            lost |= await documents.keep_newest(self.database[name], some, guards)
+        return lost
+
+    async def find(self, refs: Sequence[str]) -> dict[str, Item]:
+        """The newest state of each, even if that is a tombstone or has expired."""
+        return newest(await self._gather([{"$match": {"_id": {"$in": refs}}}]))
+
+    async def refs(self, cursor: str | None) -> tuple[list[str], str | None]:
+        """Like `Model.keys`."""
+        first: list[Any] = [{"$sort": {"_id": 1}}, {"$limit": 200}]
+        rest = [{"$match": {"_id": {"$gt": cursor or ""}}}, *first, {"$project": {"_id": 1}}]
+        refs = sorted({document["_id"] for document in await self._union(rest, first)})
+        return refs, refs[-1] if refs else None
+
+    async def tidy(self) -> None:
+        if self.daily:
+            ours = {"name": {"$regex": rf"^{re.escape(self.name)}_\d{{8}}$"}}
+            for name in await self.database.list_collection_names(filter=ours):
+                if name < self._name(expiry(self.days) - MEMORY):
+                    await self.database.drop_collection(name)
+
+    def _name(self, time: datetime) -> str:
+        return f"{self.name}_{time:%Y%m%d}" if self.daily else self.name
+
+    async def _make(self, name: str) -> None:
+        """Left to the first write, the collection would come about without its compression."""
+        if name not in self._made:
+            await documents.create(self.database[name])
+            self._made.add(name)
+
+    async def _gather(self, stages: list[Any]) -> list[Item]:
+        return [documents.item_of(document) for document in await self._union(stages, [])]
+
+    async def _union(self, stages: list[Any], finally_: list[Any]) -> list[Any]:
+        """Run `stages` on each collection that may hold a record, in one round trip."""
+        latest = ago(-HORIZON)  # another writer's clock may be ahead
+        days = range(int(self.days) + 3 if self.daily else 1)
+        first, *others = [self._name(latest - timedelta(days=n)) for n in days]
+        unions = [{"$unionWith": {"coll": name, "pipeline": stages}} for name in others]
+        found = await self.database[first].aggregate(
+            [*stages, *unions, *finally_], batchSize=10_000
+        )
+        return await found.to_list()

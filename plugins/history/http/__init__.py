@@ -1,0 +1,1 @@
+"""The HTTP API: the broker reads, the recorder writes."""

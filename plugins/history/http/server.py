@@ -1,0 +1,186 @@
+"""The process that serves the routes: errors, health, metrics, and draining."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+import prometheus_client
+import structlog
+from aiohttp import web
+
+from pcdc_async import SetupError
+from pcdc_async.toolkit import notify, watchdog_interval
+from pcdc_plugins.history import metrics
+from pcdc_plugins.history.errors import Refused, Unavailable
+from pcdc_plugins.history.http import openapi
+from pcdc_plugins.history.http.auth import client_of
+from pcdc_plugins.history.http.call import Call
+from pcdc_plugins.history.http.routes import ROUTES, Route, reply
+from pcdc_plugins.history.recorder import Recorder
+from pcdc_plugins.history.settings import Settings
+from pcdc_plugins.history.store import Store
+from pcdc_plugins.history.values import MAX_DEPTH
+
+MAX_BODY_BYTES = 8 * 2**20
+_LAST_REQUESTS = 20.0
+
+log = structlog.get_logger()
+
+
+class Service:
+    def __init__(self, store: Store, role: str | None = None) -> None:
+        self.store = store
+        self.draining = False
+        self.in_flight = 0
+        self._recorders: dict[int, Recorder] = {}
+        routes = [route for route in ROUTES if role in (None, route.role)]
+        self._openapi = openapi.document(routes)
+        self.app = web.Application(middlewares=[self._around], client_max_size=MAX_BODY_BYTES)
+        for route in routes:
+            path = route.path.replace("{id}", "{id:[^/]+}")  # by default, braces would not match
+            answer = partial(self._answer, route)
+            self.app.router.add_route(route.method, path, answer, name=route.answer.__name__)
+        self.app.router.add_get("/healthz", self._health)
+        self.app.router.add_get("/metrics", self._metrics)
+        self.app.router.add_get("/openapi.json", self._describe)
+
+    async def _answer(self, route: Route, request: web.Request) -> web.Response:
+        settings = self.store.settings
+        client = client_of(request.headers.get("Authorization", ""), settings)
+        body = await _body(request) if route.body else None
+        async with asyncio.timeout(settings.timeout):
+            live = await self.store.get(request.match_info["hid"])
+            hid = live.entry.definition.hid
+            if hid not in self._recorders or self._recorders[hid].live is not live:
+                self._recorders[hid] = Recorder(live, settings.timeout)
+            call = Call(request, live, self._recorders[hid], client, body)
+            call.authorize()
+            return await route.answer(call)
+
+    @web.middleware
+    async def _around(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        start = time.perf_counter()
+        self.in_flight += 1
+        try:
+            response = await handler(request)
+        except Exception as error:
+            response = _failure(error)
+        finally:
+            self.in_flight -= 1
+        if self.draining:
+            response.force_close()
+        if route := request.match_info.route.name:
+            metrics.REQUESTS.labels(route, response.status).inc()
+            metrics.LATENCY.labels(route).observe(time.perf_counter() - start)
+        return response
+
+    async def _health(self, request: web.Request) -> web.Response:
+        """Unhealthy only if another instance could do better, or nothing can be served."""
+        if self.draining:
+            return reply({"status": "draining"}, 503)
+        if not self.store.outage:
+            return reply({"status": "ok"})
+        definitions = [live.definition for live in self.store.lists.values()]
+        if any(definition.cluster or definition.mongoCluster for definition in definitions):
+            return reply({"status": "degraded", "error": self.store.outage})
+        return reply({"status": "unavailable", "error": self.store.outage}, 503)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        return reply(self._openapi)
+
+
+async def _body(request: web.Request) -> Any:
+    too_large = Refused(f"the body is larger than the limit of {MAX_BODY_BYTES} bytes", 413)
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise too_large
+    try:
+        return msgspec.json.decode((await request.read()).decode("utf-8-sig"))
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except RecursionError:
+        raise Refused(f"the body is nested deeper than the limit of {MAX_DEPTH} levels") from None
+    except UnicodeDecodeError:
+        raise Refused("the body is not valid JSON: it must be UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise Refused(f"the body is not valid JSON: {error}") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise Refused("the body is cut short, or wrongly encoded") from None
+
+
+def _failure(error: Exception) -> web.Response:
+    match error:
+        case Refused():
+            response = reply({"error": str(error)}, error.status)
+            if error.status == 401:
+                response.headers["WWW-Authenticate"] = "Bearer"
+        case web.HTTPException():
+            response = reply({"error": error.reason}, error.status)
+            if "Allow" in error.headers:
+                response.headers["Allow"] = error.headers["Allow"]
+        case Unavailable() | SetupError() | TimeoutError():
+            response = reply({"error": str(error) or "the database did not answer in time"}, 503)
+            response.headers["Retry-After"] = "1"
+        case _:  # without its message, which may quote a record
+            trace = "".join(traceback.format_tb(error.__traceback__))
+            log.error("a request failed", error=type(error).__name__, trace=trace)
+            response = reply({"error": "internal error"}, 500)
+    return response
+
+
+async def listen(service: Service) -> tuple[web.AppRunner, web.TCPSite]:
+    address = service.store.settings.listen
+    host, _, port = address.rpartition(":")
+    # Its messages on malformed requests quote their headers, tokens and all.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    runner = web.AppRunner(service.app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    site = web.TCPSite(runner, host.strip("[]") or None, int(port), backlog=1024)
+    try:
+        await site.start()
+    except OSError as error:
+        raise SetupError(f"cannot listen on {address}: {error.strerror}") from None
+    return runner, site
+
+
+async def serve(settings: Settings, role: str | None) -> None:
+    if not (settings.service_token or settings.client_secret):
+        raise SetupError("nobody could call: set service_token or client_secret in the config")
+    stop = asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with Store(settings) as store:
+        service = Service(store, role)
+        runner, site = await listen(service)
+        log.info("ready", listen=site.name, role=role or "both", lists=len(store.lists))
+        notify("READY=1")
+        while not stop.is_set():
+            notify("WATCHDOG=1")
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), watchdog_interval())
+
+        # Fail the health check but go on answering, until the load balancer has noticed and
+        # kept-alive connections have been told to close. Then finish what was accepted.
+        log.info("draining")
+        notify("STOPPING=1")
+        service.draining = True
+        await asyncio.sleep(settings.drain)
+        await site.stop()
+        deadline = time.monotonic() + _LAST_REQUESTS
+        await asyncio.sleep(0.25)  # for the requests of connections that were just accepted
+        while service.in_flight and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        await runner.cleanup()
+    log.info("stopped")

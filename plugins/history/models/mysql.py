@@ -1,0 +1,159 @@
+"""`mysqlmodel`: a row for each item, in a table of our own. A tombstone has no `list_key`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from pcdc_async import SetupError
+from pcdc_async.toolkit import DatabaseError, Pool, Sql, literal, quote, render
+from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.items import MEMORY, Item, Key, Probe, State, ago, expiry, id_and_owner
+from pcdc_plugins.history.models.base import Guards, Model, Query
+from pcdc_plugins.history.values import pack, to_json, unpack
+
+# Binary columns, since a collation would take `bob` for `Bob`, and JSON would reorder fields.
+_CREATE = """
+CREATE TABLE IF NOT EXISTS {table} (
+  ref VARBINARY(1600) PRIMARY KEY,
+  list_key VARBINARY(800),
+  list_order VARBINARY(2200) NOT NULL,
+  written_at DATETIME(6) NOT NULL,
+  fields MEDIUMBLOB NOT NULL,
+  version BIGINT NOT NULL,
+  KEY by_list (list_key, list_order),
+  KEY by_age (written_at)
+) ROW_FORMAT = DYNAMIC"""
+
+# MySQL assigns from left to right, so the version must be last.
+_COLUMNS = ("ref", "list_key", "list_order", "written_at", "fields", "version")
+_NAMES = Sql(", ".join(_COLUMNS))
+_IF_NEWER = Sql(
+    ", ".join(f"{c} = IF(VALUES(version) > version, VALUES({c}), {c})" for c in _COLUMNS[1:])
+)
+_STATEMENT_BYTES = 2**21
+_DEADLOCK = 1213
+
+
+class MySQLModel(Model):
+    def __init__(self, definition: Definition, pool: Pool) -> None:
+        super().__init__(definition)
+        self.pool = pool
+        self.table = quote(pool.settings.database, definition.table)
+
+    def _sql(self, template: str, **values: object) -> Sql:
+        return render(template, table=self.table, columns=_NAMES, **values)
+
+    async def prepare(self) -> None:
+        try:
+            await self.pool.query(self._sql(_CREATE))
+            await self.pool.query(self._sql("SELECT {columns} FROM {table} LIMIT 0"))
+        except DatabaseError as error:
+            if error.transient:
+                raise
+            raise SetupError(
+                f"cannot use the table {self.table}: {error}. "
+                "A mysqlmodel makes its own table: check tablename and the account's rights"
+            ) from None
+
+    async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
+        lost = set()
+        for rows in _chunks(items):
+            statements, guarded = ["BEGIN"], [ref for ref in rows if ref in guards]
+            for ref in guarded:
+                row = rows.pop(ref)
+                changes = ", ".join(f"{c} = {v}" for c, v in zip(_COLUMNS, row, strict=True))
+                update = "UPDATE {table} SET {changes} WHERE ref = {ref} AND version <= {seen}"
+                statements += [
+                    self._sql(update, changes=Sql(changes), ref=row[0], seen=guards[ref]),
+                    self._sql("INSERT IGNORE INTO {table} ({columns}) VALUES {row}", row=row),
+                ]
+            if rows:
+                values = Sql(", ".join(map(literal, rows.values())))
+                upsert = "INSERT INTO {table} ({columns}) VALUES {v} ON DUPLICATE KEY UPDATE {set}"
+                statements.append(self._sql(upsert, v=values, set=_IF_NEWER))
+            matched = await self._transact(";".join([*statements, "COMMIT"]))
+            lost |= {ref for n, ref in enumerate(guarded) if not any(matched[2 * n : 2 * n + 2])}
+        return lost
+
+    async def _transact(self, sql: str) -> list[int]:
+        """The rows that each statement after BEGIN matched."""
+        while True:
+            try:
+                async with self.pool.session() as session:
+                    return [result.matched for result in (await session.run(sql))[1:]]
+            except DatabaseError as error:
+                if error.code != _DEADLOCK:
+                    raise
+
+    async def find(self, probes: Sequence[Probe]) -> dict[str, Item]:
+        refs = [probe.ref.encode() for probe in probes]
+        sql = self._sql("SELECT {columns} FROM {table} WHERE ref IN {refs}", refs=refs)
+        return {item.ref: item for item in map(_item, await self.pool.query(sql))}
+
+    async def read(self, query: Query) -> list[Item]:
+        assert query.key, "a mysqlmodel has no further indexes"
+        sql = self._sql(
+            "SELECT {columns} FROM {table} FORCE INDEX (by_list) WHERE list_key = {key}"
+            " AND list_order > {above} AND list_order < {below} AND written_at >= {oldest}"
+            " ORDER BY list_order {direction} LIMIT {skip}, {limit}",
+            key=pack(query.key).encode(),
+            above=query.above.encode(),
+            below=query.below.encode() or b"\xff",
+            oldest=expiry(self.definition.keepday),
+            direction=Sql("ASC" if query.ascending else "DESC"),
+            skip=query.skip,
+            limit=query.limit,
+        )
+        return [_item(row) for row in await self.pool.query(sql)]
+
+    async def keys(self, cursor: Any) -> tuple[list[Key], Any]:
+        rest = Sql("IS NOT NULL") if cursor is None else render("> {key}", key=cursor.encode())
+        sql = "SELECT DISTINCT list_key FROM {table} WHERE list_key {rest} ORDER BY 1 LIMIT 500"
+        keys = [key.decode() for (key,) in await self.pool.query(self._sql(sql, rest=rest))]
+        return [unpack(key) for key in keys], keys[-1] if keys else None
+
+    async def tidy(self) -> None:
+        await self._remove(Sql("list_key IS NULL"))
+        if days := self.definition.keepday:
+            await self._remove(render("written_at < {oldest}", oldest=expiry(days)))
+        if keep := 2 * self.definition.maxlength:
+            sql = "SELECT list_key FROM {table} GROUP BY 1 HAVING COUNT(list_key) > {keep}"
+            for (key,) in await self.pool.query(self._sql(sql, keep=keep)):
+                for last in await self.read(Query(unpack(key.decode()), limit=1, skip=keep - 1)):
+                    surplus = "list_key = {key} AND list_order < {last}"
+                    await self._remove(render(surplus, key=key, last=last.order.encode()))
+
+    async def _remove(self, condition: Sql) -> None:
+        sql = "BEGIN; DELETE FROM {table} WHERE {rows} AND written_at < {old} LIMIT 5000; COMMIT"
+        while any(await self._transact(self._sql(sql, rows=condition, old=ago(MEMORY)))):
+            pass
+
+
+def _chunks(items: Sequence[Item]) -> Iterator[dict[str, list[Sql]]]:
+    """Rows of literals by ref: few enough for one packet, and in one order against deadlocks."""
+    rows: dict[str, list[Sql]] = {}
+    size = 0
+    for item in sorted(items, key=lambda item: item.ref):
+        key, order, fields = None, b"", b"{}"
+        if item.key and item.state is State.LISTED:
+            key, order, fields = pack(item.key).encode(), item.order.encode(), to_json(item.fields)
+        row = item.ref.encode(), key, order, item.time, fields, item.version
+        rows[item.ref] = [literal(value) for value in row]
+        size += sum(map(len, rows[item.ref]))
+        if size > _STATEMENT_BYTES:
+            yield rows
+            rows, size = {}, 0
+    if rows:
+        yield rows
+
+
+def _item(row: tuple[Any, ...]) -> Item:
+    ref, key, order, time, fields, version = row
+    id, owner = id_and_owner(unpack(ref.decode()))
+    if key is None:
+        return Item(id, owner, version, State.DELETED, time)
+    values = msgspec.json.decode(fields)
+    return Item(
+        id, owner, version, State.LISTED, time, unpack(key.decode()), order.decode(), values
+    )

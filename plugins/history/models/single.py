@@ -1,0 +1,76 @@
+"""`mongosinglemodel`: a document for each item, so that each write stands alone."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.items import MEMORY, Item, Key, Probe, State, ago, expiry
+from pcdc_plugins.history.models import documents
+from pcdc_plugins.history.models.base import Guards, Model, Query
+from pcdc_plugins.history.models.documents import Collection, Document
+from pcdc_plugins.history.values import pack, unpack
+
+
+class SingleModel(Model):
+    def __init__(self, definition: Definition, collection: Collection) -> None:
+        super().__init__(definition)
+        self.collection = collection
+
+    async def prepare(self) -> None:
+        await documents.create(self.collection)
+        await documents.index(self.collection, "s.k", "s.o", sparse=True)
+        await documents.index(self.collection, "trim", sparse=True)
+        for fields in self.definition.indexes:
+            paths = [f"s.f.{name}" for name in fields]
+            await documents.index(self.collection, *paths, "s.o", sparse=True)
+        await documents.expire(self.collection, "s.x", 0)
+        await documents.expire(self.collection, "s.t", self.definition.keepday or None)
+
+    async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
+        changes = [(item.ref, self._change(item)) for item in items]
+        return await documents.keep_newest(self.collection, changes, guards)
+
+    def _change(self, item: Item) -> Document:
+        change: Document = {"s": documents.state_of(item, whole=False)}
+        # About once in `maxlength` writes, leave `tidy` a note that this list has grown.
+        length = self.definition.maxlength
+        if length and item.state is State.LISTED and random.random() * length < 1:
+            change["trim"] = item.time
+        return change
+
+    async def find(self, probes: Sequence[Probe]) -> dict[str, Item]:
+        return await documents.find(self.collection, (probe.ref for probe in probes))
+
+    async def read(self, query: Query) -> list[Item]:
+        match: Document = {f"s.f.{name}": documents.any_form(v) for name, v in query.where.items()}
+        if query.key is not None:
+            match["s.k"] = pack(query.key)
+        match["s.o"] = {"$gt": query.above} | ({"$lt": query.below} if query.below else {})
+        if self.definition.keepday:
+            match["s.t"] = {"$not": {"$lt": expiry(self.definition.keepday)}}
+        found = self.collection.find(
+            match,
+            sort=[("s.o", 1 if query.ascending else -1)],
+            skip=query.skip,
+            limit=query.limit,
+            batch_size=min(query.limit + 1, 10_000),
+        )
+        return [documents.item_of(document) for document in await found.to_list()]
+
+    async def keys(self, cursor: Any) -> tuple[list[Key], Any]:
+        match = {"s.k": {"$gte": ""} if cursor is None else {"$gt": cursor}}
+        found = self.collection.find(match, {"_id": 0, "s.k": 1}, sort=[("s.k", 1)], limit=2000)
+        keys = list(dict.fromkeys(document["s"]["k"] for document in await found.to_list()))
+        return [unpack(key) for key in keys], keys[-1] if keys else None
+
+    async def tidy(self) -> None:
+        """Trim to twice `maxlength`, so that deletes still have older items to uncover."""
+        settled = {"$lt": ago(MEMORY)}
+        while note := await self.collection.find_one({"trim": settled}, {"s.k": 1}):
+            key, keep = note["s"].get("k"), 2 * self.definition.maxlength
+            if key is not None and keep:
+                for last in await self.read(Query(unpack(key), limit=1, skip=keep - 1)):
+                    surplus = {"s.k": key, "s.o": {"$lt": last.order}, "s.t": settled}
+                    await self.collection.delete_many(surplus)
+            await self.collection.update_one({"_id": note["_id"]}, {"$unset": {"trim": ""}})

@@ -1,0 +1,28 @@
+"""A throwaway MongoDB, for the demo and for tests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pcdc_async.sandbox import Server, install
+
+
+class MongoServer(Server):
+    """`options` are those of mongod."""
+
+    def __init__(self, *options: str) -> None:
+        self.programs = install("mongodb 8.0.*")
+        super().__init__()
+        self.options = options
+
+    def command(self) -> Sequence[str | Path]:
+        return [
+            self.programs / "mongod",
+            f"--dbpath={self.directory}",
+            f"--port={self.port}",
+            "--bind_ip=127.0.0.1",
+            "--nounixsocket",
+            *self.options,
+        ]
+
+    def url(self, database: str = "history") -> str:
+        return f"mongodb://127.0.0.1:{self.port}/{database}"

@@ -1,0 +1,45 @@
+"""history.toml."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic_settings import SettingsConfigDict
+
+from pcdc_async.toolkit import FileSettings, read_secret
+
+
+class Settings(FileSettings):
+    model_config = SettingsConfigDict(env_prefix="PCDC_HISTORY_")
+
+    listen: str = "127.0.0.1:8080"
+    mongo_url: SecretStr = SecretStr("")
+    mongo_url_file: Path | None = None
+    service_token: SecretStr = SecretStr("")
+    service_token_file: Path | None = None
+    client_secret: SecretStr = SecretStr("")
+    client_secret_file: Path | None = None
+    clusters: dict[str, SecretStr] = Field(default_factory=dict)
+    timeout: float = Field(3, gt=0)
+    drain: float = Field(2, ge=0)
+    shadow_timeout: float = Field(5, gt=0)
+    shadow_queue_bytes: int = Field(8 * 2**20, gt=0)
+    shadow_samples: float = Field(10, ge=0)
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, listen: str) -> str:
+        _, colon, port = listen.rpartition(":")
+        if not (colon and port.isdecimal() and int(port) < 2**16):
+            raise ValueError("must be a host and a port, such as 127.0.0.1:8080")
+        return listen
+
+    @model_validator(mode="after")
+    def _read_secrets(self) -> Self:
+        for name in "mongo_url", "service_token", "client_secret":
+            if not getattr(self, name):
+                secret = read_secret(getattr(self, f"{name}_file"), credential=name)
+                setattr(self, name, secret or SecretStr(""))
+        if not self.mongo_url:
+            raise ValueError("mongo_url: this key is required")
+        return self

@@ -1,0 +1,152 @@
+"""What a value may be, when two values mean the same, and which of them is the newer."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from pcdc_plugins.history.errors import Refused
+
+MAX_RECORD_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_DIGITS = 34  # what BSON's widest number holds exactly
+
+Record = dict[str, Any]
+
+# Documents that other programs wrote may hold an ObjectId and the like.
+to_json = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+
+BAD_NAME = re.compile(r"[$.\0]")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,80})(\.[0-9]{1,80})?")
+_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_INVERTED = str.maketrans("0123456789", "9876543210")
+_TOO_WIDE = 10**MAX_DIGITS
+
+
+def check(record: Record) -> None:
+    """Refuse a record that some model could not store, or not give back as it was."""
+    _check(record, 1)
+    if len(to_json(record)) > MAX_RECORD_BYTES:
+        raise Refused(f"the record is larger than the limit of {MAX_RECORD_BYTES} bytes", 413)
+
+
+def _check(container: Record | list[Any], depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Refused(f"the record is nested deeper than the limit of {MAX_DEPTH} levels")
+    if isinstance(container, dict) and BAD_NAME.search("".join(container)):
+        raise Refused("a field name may not contain '$', '.' or NUL")
+    for value in container.values() if isinstance(container, dict) else container:
+        kind = type(value)
+        if kind is dict or kind is list:
+            _check(value, depth + 1)
+        elif kind is int and abs(value) >= _TOO_WIDE:
+            raise Refused(f"an integer has more than the limit of {MAX_DIGITS} digits")
+        elif kind is float and not math.isfinite(value):
+            raise Refused("a number is not finite")
+
+
+def text_of(value: Any) -> str | None:
+    """The one spelling of a key value or an id: 1, 1.0 and "1" are all "1". None if it has none."""
+    kind = type(value)
+    if kind is str or kind is int:
+        return str(value)
+    if kind is float and value.is_integer():
+        return str(int(value))
+    if value is None or isinstance(value, dict | list):
+        return None
+    return to_json(value).decode().strip('"')
+
+
+def typed(text: str) -> Any:
+    """The number or boolean that `text_of` spells this way, or else the text itself."""
+    if text in ("true", "false"):
+        return text == "true"
+    if _NUMBER.fullmatch(text) and len(text) <= MAX_DIGITS:
+        number = float(text) if "." in text else int(text)
+        if text_of(number) == text:
+            return number
+    return text
+
+
+def number_of(value: Any) -> Decimal | None:
+    """The value as an exact number. Text counts, because a DECIMAL column arrives as text."""
+    if isinstance(value, str):
+        return Decimal(value) if _NUMBER.fullmatch(value) else None
+    if isinstance(value, float):
+        return Decimal(repr(value)) if math.isfinite(value) else None
+    return Decimal(value) if isinstance(value, int) else None
+
+
+def pack(parts: Iterable[str]) -> str:
+    """Several texts as one, which `unpack` takes apart again."""
+    return ":".join([part.replace("%", "%25").replace(":", "%3A") for part in parts])
+
+
+def unpack(text: str) -> tuple[str, ...]:
+    parts = text.split(":")
+    return tuple(map(unquote, parts) if "%" in text else parts)
+
+
+def order_of(*values: Any) -> str:
+    """Text that sorts as the values do, so that every model orders and pages a list alike."""
+    return "".join(map(_order_of, values))
+
+
+def _order_of(value: Any) -> str:
+    if isinstance(value, str):
+        value = _meaning(value)
+    match value:
+        case int() if value > 0:
+            digits = str(int(value))
+            return f"n2{499 + len(digits)}{digits.rstrip('0')}!"
+        case int() | Decimal():
+            return _order_of_number(Decimal(value))
+        case float() if math.isfinite(value):
+            return _order_of_number(Decimal(repr(value)))
+        case timedelta():
+            return _order_of(value // timedelta(microseconds=1))
+        case datetime():
+            naive = value.replace(tzinfo=None) - datetime.min
+            micros = (naive - (value.utcoffset() or timedelta())) // timedelta(microseconds=1)
+            return f"t{max(micros, 0):015x}"
+        case date():
+            return _order_of(datetime.combine(value, time(), UTC))
+        case None:
+            return "a"
+    text = value.hex() if isinstance(value, bytes) else str(value)
+    return "b" + text[:200].replace("\0", "\0\x7f") + "\0"
+
+
+def _meaning(text: str) -> Any:
+    """JSON has neither times nor decimals, so they come as text."""
+    if _TIME.match(text):
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(text)
+    return Decimal(text) if "." in text and _NUMBER.fullmatch(text) else text
+
+
+def _order_of_number(number: Decimal) -> str:
+    """The sign, the exponent, then the digits. Below zero the last two run backwards."""
+    digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
+    if number < 0:
+        return f"n0{500 - number.adjusted():03}{digits.translate(_INVERTED)}~"
+    return f"n2{500 + number.adjusted():03}{digits}!" if number else "n1"
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """JSON Merge Patch (RFC 7396): objects merge, null removes, anything else replaces."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = merge_patch(merged.get(name), value)
+    return merged

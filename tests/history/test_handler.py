@@ -1,0 +1,86 @@
+from decimal import Decimal
+
+import pytest
+
+from pcdc_async import Column, Rejected, SetupError
+from pcdc_plugins.history.items import now
+from tests.history.rig import token
+from tests.support.waiting import eventually
+
+
+async def test_one_row_feeds_several_lists(rig):
+    await rig.define(name="wins", whitelist=[{"key": "won", "values": [True]}], entity=True)
+    api = await rig.define(hid=2, keyfields=["room"], type="mongoarraymodel")
+    feed = await rig.feed("wins", 2)
+    await feed([{"id": id, "pid": 1, "room": "r", "won": id % 2} for id in (9, 10, 11)])
+    assert await api.ids(1, pid=1) == ["11", "9"]
+    assert await api.ids(2, room="r") == ["11", "10", "9"]
+    assert (await api.ok("GET", "wins/records/10"))["record"]["won"] == 0
+
+
+async def test_a_composite_key_and_a_decimal_sort_as_in_sql(rig):
+    api = await rig.define(sortfield="cost", transform={"cost": "price"})
+    feed, key = await rig.feed(), {"key_columns": ["shop", "n"]}
+    rows = [("a:b", 9, "100"), ("a:b", 10, "100"), ("a", 1, "99"), ("a", 2, "-5")]
+    await feed([{"shop": s, "n": n, "pid": 1, "price": Decimal(p)} for s, n, p in rows], **key)
+    assert await api.ids(pid=1) == ["a%3Ab:10", "a%3Ab:9", "a:1", "a:2"]
+    await feed(deleted=[{"shop": "a", "n": 1}], **key)
+    assert (await api("GET", "1/records/a:1")).status == 404
+    assert (await api("GET", "1/records/a:2")).status == 200
+
+
+async def test_a_row_that_cannot_be_stored_is_rejected_and_leaves_its_list(rig):
+    api, feed = await rig.define(), await rig.feed()
+    for bad, cause in [
+        ({"pid": None}, "pid is missing"),
+        ({"score": "secret" * 200_000}, "larger"),
+        ({"score": {"$secret": 1}}, "field name"),
+    ]:
+        await feed([{"id": 1, "pid": 1, "unused": {"$fine": "x" * 2**21}}])
+        with pytest.raises(Rejected, match=cause) as raised:
+            await feed([{"id": 1, "pid": 1} | bad, {"id": 2, "pid": 1}])
+        assert "secret" not in str(raised.value)
+        assert await api.ids(pid=1) == ["2"]
+
+
+async def test_a_list_that_outgrows_its_document_rejects_the_row(rig):
+    api, feed = await rig.define(type="mongoarraymodel"), await rig.feed()
+    await feed([{"id": id, "pid": 1, "score": "x" * 10**6} for id in range(15)])
+    with pytest.raises(Rejected, match="outgrow"):
+        await feed([{"id": 15, "pid": 1, "score": "x" * 10**6}])
+    assert await api.ids(pid=1, limit=15) == [str(id) for id in range(14, -1, -1)]
+
+
+async def test_what_a_person_must_fix_makes_no_dead_letters(rig):
+    await rig.define(idfield="game")
+    with pytest.raises(SetupError, match="no list 2"):
+        await rig.feed(2)
+    feed = await rig.feed()
+    with pytest.raises(SetupError, match="needs the field pid"):
+        await feed([{"id": 1, "game": 1}], columns=[Column("id", "int"), Column("game", "int")])
+    with pytest.raises(SetupError, match="hard delete"):
+        await feed(deleted=[{"id": 1}])
+
+
+async def test_a_batch_from_beyond_the_horizon_is_refused(rig):
+    api, feed = await rig.define(), await rig.feed()
+    with pytest.raises(TimeoutError, match="over an hour old"):
+        await feed([{"id": 1, "pid": 1}], version=now() - 3601 * 10**6)
+    assert await api.ids(pid=1) == []
+
+
+async def test_a_captured_list_takes_no_http_writes_and_keeps_owners_apart(rig):
+    api, feed = await rig.define(pidfield="pid", entity=True), await rig.feed()
+    await feed([{"id": 5, "pid": 1}])
+    await rig.store.refresh()
+    asks = [{}, {"pid": 1}, {"by": token(1)}, {"pid": 2}, {"by": token(2)}]
+    statuses = [(await api("GET", "1/records/5", **ask)).status for ask in asks]
+    assert statuses == [200, 200, 200, 404, 403]
+    assert (await api("GET", "1/records/6")).status == 404
+    assert (await api("DELETE", "1/records/5")).status == 409
+    await feed.handler.stop()
+
+    async def deleted():
+        return (await api("DELETE", "1/records/5")).status == 204
+
+    await eventually(deleted)

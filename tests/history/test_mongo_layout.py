@@ -1,0 +1,100 @@
+"""Entities, and the array documents that other programs have written."""
+
+from datetime import timedelta
+
+import pytest
+from bson import Int64, ObjectId
+
+from pcdc_plugins.history.items import Item, State, ago, now, time_of, tombstone
+
+
+def record(id, days, **fields):
+    version, fields = now() - int(days * 86400 * 10**6), {"pid": 1} | fields
+    return Item(id, "", version, State.LISTED, time_of(version), ("1",), id, fields, fields)
+
+
+@pytest.mark.parametrize("daily", [False, True])
+async def test_records_are_compressed_and_expire_apart_from_their_items(rig, daily):
+    api = await rig.define(entity={"keepday": 3, "daily": daily})
+    shelf = rig.store.lists[1].shelf
+    for item in record("a", 3.01), record("b", 1, n=2), record("b", 2.9, n=1), record("c", 2):
+        await shelf.write([item])
+    await api.ok("DELETE", "1/records/c")
+    assert await api.ids(pid=1) == ["b", "a"]
+    assert [(await api("GET", f"1/records/{id}")).status for id in "abc"] == [404, 200, 404]
+    assert (await api.ok("GET", "1/records/b"))["record"]["n"] == 2
+    for made in rig.mongo.list_collections(filter={"name": {"$regex": "^history_1"}}):
+        assert "block_compressor=zstd" in str(made["options"])
+
+
+async def test_a_day_of_records_is_dropped_whole(rig):
+    await rig.define(keepday=3, entity={"daily": True})
+    shelf = rig.store.lists[1].shelf
+    await shelf.write([record("a", 5), record("b", 2.9)])
+    await shelf.tidy()
+    days = {name for name in rig.mongo.list_collection_names() if "records" in name}
+    assert days == {f"history_1_records_{ago(timedelta(days=n)):%Y%m%d}" for n in (0, 2.9)}
+
+
+async def test_the_servers_expiry_follows_the_definition(rig):
+    for keepday, hours in (1, 26), (2, 50), (0, None):
+        await rig.define(keepday=keepday, entity=True)
+        for name in "history_1", "history_1_records":
+            index = rig.mongo[name].index_information().get("expire_s.t", {})
+            assert index.get("expireAfterSeconds") == (hours and hours * 3600)
+
+
+async def test_a_retry_completes_a_write_that_was_cut_off_after_the_record(rig):
+    api = await rig.define(entity=True)
+    entities = rig.store.lists[1].shelf.entities
+    await entities.write([record("a", 0)], {})
+    assert not (await api.add("a", pid=1))["created"]
+    assert await api.ids(pid=1) == ["a"]
+    await entities.write([tombstone("a", "", now())], {})
+    assert (await api("DELETE", "1/records/a")).status == 404
+    assert await api.ids(pid=1) == []
+
+
+async def test_existing_array_documents_are_read_and_carried_on(rig):
+    ids = [ObjectId() for _ in range(4)]
+    seconds = now() // 10**6
+    times = [ago(timedelta(days=9)), ago(timedelta(hours=2)), seconds - 60, seconds * 1000]
+    old = [
+        {"_id": id, "_ts": ts, "score": ids.index(id)} for id, ts in zip(ids, times, strict=True)
+    ]
+    rig.mongo.old.create_index(["pid", "mpid"], unique=True)
+    rig.mongo.old.insert_one({"pid": Int64(1), "mpid": "2", "arrayData": old[:3], "note": "kept"})
+    rig.mongo.old.insert_one({"pid": 1, "mpid": 2, "arrayData": old[3:]})
+    api = await rig.define(
+        type="mongoarraymodel", keyfields=["pid", "mpid"], keepday=7, mongoCollection="old"
+    )
+    assert await api.items(pid=1, mpid=2) == [
+        {"id": str(ids[n]), "version": 0, "values": {"score": n}} for n in (3, 2, 1)
+    ]
+    await api.add("new", pid=1, mpid=2, score=4)
+    await api.ok("PATCH", f"1/records/{ids[2]}", {"score": 22})
+    await api.ok("DELETE", f"1/records/{ids[3]}")
+    assert [values["score"] for _, values in await api.values(pid=1, mpid=2)] == [4, 22, 1]
+    (document,) = rig.mongo.old.find()
+    assert document["note"] == "kept" and document["arrayData"][0]["_id"] == ids[1]
+
+
+async def test_a_capture_replaces_and_deletes_old_items_by_idfield(rig):
+    old = [{"_id": ObjectId(), "game": game, "score": 0} for game in (1, 2)]
+    rig.mongo.history_1.insert_one({"pid": 1, "arrayData": old})
+    api = await rig.define(type="mongoarraymodel", idfield="game", pidfield="pid")
+    feed = await rig.feed()
+    await feed([{"game": 1, "pid": 1, "score": 5}], key_columns=["game"])
+    await feed(deleted=[{"game": 2}], key_columns=["game"])
+    assert await api.values(pid=1) == [("1", {"score": 5})]
+
+
+async def test_an_array_document_sheds_its_tombstones(rig):
+    api = await rig.define(type="mongoarraymodel")
+    await api.add("a", pid=1)
+    await api.ok("DELETE", "1/records/a")
+    for until, kept in (None, True), (ago(timedelta(seconds=1)), False):
+        if until:
+            rig.mongo.history_1.update_one({}, {"$set": {"_gone.until": until}})
+        await rig.store.lists[1].shelf.tidy()
+        assert bool(rig.mongo.history_1.find_one()["_gone"]) == kept
