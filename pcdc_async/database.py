@@ -17,6 +17,8 @@ from pcdc_async.queries import query
 
 log = structlog.get_logger()
 
+_DDL_TIMEOUT = 3600
+
 Purpose = Literal["state", "polls", "probes", "pages"]
 
 
@@ -73,6 +75,11 @@ class Database:
             if error.code == Code.CONNECTION_LOST:
                 self.close()  # the others are likely dead too, and each would wait out a deadline
             raise
+
+    async def define(self, sql: str) -> None:
+        """Run DDL, alone in its packet: MySQL would keep a `;` as part of a trigger's body."""
+        async with self._pools["state"].session() as session:
+            await session.run(sql, timeout=_DDL_TIMEOUT)
 
     async def rows(self, purpose: Purpose, sql: str) -> Sequence[tuple[Any, ...]]:
         return (await self.run(purpose, sql))[-1].rows

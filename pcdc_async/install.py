@@ -15,7 +15,6 @@ from pcdc_async.table import describe
 FORMAT = 1
 _COMMENT = f"pcdc-async format {FORMAT}"
 _ATTEMPTS = 8
-_DDL_TIMEOUT = 3600
 _JAVA_COLUMNS = {"upper_boundary", "lock_expire_time", "progress_datetime", "progress_id"}
 
 
@@ -56,7 +55,7 @@ class Installer:
             statements = await self.plan(with_triggers)
             try:
                 for statement in statements:
-                    await self._database.run("state", statement, timeout=_DDL_TIMEOUT)
+                    await self._database.define(statement)
                 return await self.try_rights()
             except DatabaseError as error:
                 if error.code in (*DENIED, Code.TRIGGER_NEEDS_SUPER):

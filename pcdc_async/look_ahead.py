@@ -44,6 +44,7 @@ class LookAhead:
 
     async def run(self) -> None:
         settings, sealer = self._capture.settings, self._sealer
+        is_failing = False
         while settings.look_ahead:
             period = max(settings.look_ahead / _LOOKS, settings.throttle)
             await asyncio.sleep(period)
@@ -55,10 +56,12 @@ class LookAhead:
                         await self._deliver_unsealed_rows()
                     elif is_written and sealer.track == LIVE:
                         await self._deliver_busy_rows()
+                    is_failing = False
                 except HandlerFailed as failure:
-                    log.warning(
-                        "look-ahead has failed", capture=settings.name, error=failure.redacted
-                    )
+                    if not is_failing:
+                        error = failure.redacted
+                        log.warning("look-ahead has failed", capture=settings.name, error=error)
+                    is_failing = True
 
     def forget(self, keys: Sequence[Key]) -> None:
         """A worker has just delivered these rows, so they are not starving."""

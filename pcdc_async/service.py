@@ -50,12 +50,12 @@ class Service:
 
             await node.stopping.wait()
             systemd.notify("STOPPING=1")
+            log.info("stopping")
             draining = {task for task, worker in workers.items() if worker.is_busy}
             for task in {*masters, *workers} - draining:
                 task.cancel()
             await self._drain(draining)
             await _cancel([*masters, *workers, *sidelines])
-        log.info("stopped")
         return not (self._once and self._once.has_failed)
 
     async def _check_and_prepare(self) -> None:

@@ -32,7 +32,7 @@ class Triggers:
         statements = []
         for event, body in self._bodies(table).items():
             name = self.names[event]
-            if found.get(name) != body:
+            if found.get(name, "").rstrip("; \n") != body:
                 # After a swap by RENAME, the name is still taken by the old table's trigger.
                 trigger = quote(self._source.database, name)
                 statements += [

@@ -12,6 +12,7 @@ WHERE t.PROCESSLIST_ID <> CONNECTION_ID()
   AND (s.EVENT_ID IS NOT NULL OR t.PROCESSLIST_COMMAND <> 'Sleep')
   AND COALESCE(t.PROCESSLIST_COMMAND, '') NOT IN ('Daemon', 'Binlog Dump', 'Binlog Dump GTID')
   AND NOT (t.NAME = 'thread/sql/one_connection' AND t.PROCESSLIST_COMMAND <=> 'Connect')
+  AND t.NAME <> 'thread/sql/event_scheduler'
   AND t.NAME NOT LIKE 'thread/sql/replica%' AND t.NAME NOT LIKE 'thread/group_rpl/%'
   AND COALESCE(t.PROCESSLIST_INFO, '') NOT LIKE {ours}
   AND COALESCE(t.PROCESSLIST_STATE, '') NOT IN (
