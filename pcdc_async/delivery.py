@@ -45,7 +45,9 @@ class Delivery:
         self._settings = progress.settings
         self._rows = metrics.ROWS.labels(self._settings.name)
         self._errors = metrics.ERRORS.labels(self._settings.name, "handler")
-        self._seconds = metrics.HANDLER_SECONDS.labels(self._settings.name)
+        self.calls = metrics.HandlerCalls(self._settings.name)
+        self.recent_errors: list[tuple[str, str]] = []
+        """Each as it is stored, and as the page may show it."""
 
     async def send(self, changes: Changes, version: int) -> None:
         """Return once the handler has acknowledged the changes, or raise HandlerFailed."""
@@ -62,12 +64,13 @@ class Delivery:
             hard_deletes=changes.hard_deletes,
             columns=changes.columns,
         )
-        with self._seconds.time():
+        with self.calls.timed():
             error = await self.call(self.handler.handle(batch))
         if error:
             self._errors.inc()
             self.failures_in_a_row += 1
             failure = HandlerFailed(error, batch)
+            self.recent_errors = [*self.recent_errors[-50:], (str(failure), failure.redacted)]
             if hook_error := await self.call(self.handler.on_error(batch, error)):
                 reason = HandlerFailed(hook_error, batch).redacted
                 log.warning("on_error has failed too", capture=batch.capture, error=reason)

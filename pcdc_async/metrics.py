@@ -1,5 +1,9 @@
 """What this process counts and times. `/metrics` serves it."""
 
+import contextlib
+import time
+from collections.abc import Iterator
+
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 REGISTRY = CollectorRegistry()
@@ -20,3 +24,30 @@ ERRORS = _counter("pcdc_errors", "Failed handler calls and failed passes of a lo
 SEAL_WAIT_SECONDS = _histogram("pcdc_seal_wait_seconds", "Time spent at the commit barrier")
 QUERY_SECONDS = _histogram("pcdc_query_seconds", "Reads of the captured table", "kind")
 HANDLER_SECONDS = _histogram("pcdc_handler_seconds", "Handler calls")
+
+
+class HandlerCalls:
+    """Times a capture's handler calls. A histogram alone would not show one that never ends."""
+
+    def __init__(self, capture: str) -> None:
+        self._histogram = HANDLER_SECONDS.labels(capture)
+        self._began: list[float] = []
+
+    @property
+    def longest(self) -> float:
+        """For how many seconds the oldest call that is under way has run."""
+        return time.monotonic() - self._began[0] if self._began else 0
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        self._began.append(began := time.monotonic())
+        try:
+            yield
+        finally:
+            self._began.remove(began)
+            self._histogram.observe(time.monotonic() - began)
+
+
+def count_of(counter: Counter, *labels: str) -> float:
+    (family,) = counter.labels(*labels).collect()
+    return family.samples[0].value
