@@ -1,0 +1,111 @@
+"""What all measures share: the server, its tables, and our own command."""
+
+import contextlib
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+from functools import cached_property
+from pathlib import Path
+
+from pcdc_async.sandbox import MySQLServer
+from tests.benchmarks import orders
+from tests.support.daemon import toml
+from tests.support.mysql import Client
+
+USER = "cdc"
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, options):
+        super().__init__()
+        self.options = options
+        self._filled = set()
+
+    # The defaults are durable and have the binlog on. Only some clients would choose TLS.
+    @cached_property
+    def server(self):
+        options = "--tls-version=", "--default-time-zone=+00:00", *self.options.mysqld
+        return self.enter_context(MySQLServer(*options))
+
+    @cached_property
+    def sql(self):
+        sql = self.enter_context(contextlib.closing(Client(self.server)))
+        sql(f"CREATE USER {USER}; GRANT ALL ON *.* TO {USER}")
+        return sql
+
+    def wants(self, contender):
+        return contender not in self.options.without
+
+    def url(self, database):
+        return f"mysql://{USER}@127.0.0.1:{self.server.port}/{database}"
+
+    def orders(self, rows):
+        """The name of a database whose `orders` has that many rows. It is filled only once."""
+        database = f"shop_{rows}"
+        if database not in self._filled:
+            self.sql(f"CREATE DATABASE {database}")
+            # Faster, and turning the redo log on again flushes what a contender would wait for.
+            self.sql("SET sql_log_bin = 0; ALTER INSTANCE DISABLE INNODB REDO_LOG")
+            orders.create(self.sql, f"{database}.orders", rows)
+            self.sql("ALTER INSTANCE ENABLE INNODB REDO_LOG; SET sql_log_bin = 1")
+            self._filled.add(database)
+        return database
+
+    @contextlib.contextmanager
+    def database(self, name):
+        self.sql(f"CREATE DATABASE {name}")
+        yield name
+        self.sql(f"DROP DATABASE {name}")
+
+    @contextlib.contextmanager
+    def fresh_start(self):
+        """An empty folder, and an empty database for our progress."""
+        with tempfile.TemporaryDirectory(dir=self.server.directory) as path, self.database("state"):
+            yield Path(path)
+
+    def daemon(self, folder, database, *captures, fast=True, **settings):
+        """Our command. Unless told otherwise, it sends `orders` to changes.jsonl in the folder."""
+        usual = {"table": "orders", "handler": "jsonl", "options": {"path": "changes.jsonl"}}
+        settings["mysql"] = {"url": self.url(database), "state_database": "state"}
+        settings["capture"] = [usual | capture for capture in captures or [{}]]
+        config = folder / "pcdc.toml"
+        config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
+        python = self._fast_python if fast else self._python_without_asyncmy
+        return [python, "-m", "pcdc_async", "--config", config]
+
+    def statements(self, user, events="."):
+        """How many statements the user has run so far, and their CPU seconds if those are kept."""
+        ((count, picoseconds),) = self.sql(
+            "SELECT SUM(COUNT_STAR), SUM(SUM_CPU_TIME) "
+            "FROM performance_schema.events_statements_summary_by_user_by_event_name "
+            "WHERE USER = %s AND EVENT_NAME RLIKE %s",
+            user,
+            events,
+        )
+        return int(count or 0), int(picoseconds or 0) / 1e12
+
+    @cached_property
+    def _fast_python(self):
+        if not _has_asyncmy(sys.executable):
+            raise SystemExit("the benchmarks need the fast extra: run them with make bench")
+        return sys.executable
+
+    @cached_property
+    def _python_without_asyncmy(self):
+        """A second environment, of links to every package of this one but that."""
+        prefix = self.server.directory / "without-asyncmy"
+        venv.create(prefix, symlinks=True)
+        packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+        for package in Path(sysconfig.get_path("purelib")).iterdir():
+            if not package.name.startswith("asyncmy"):
+                (packages / package.name).symlink_to(package)
+        python = prefix / "bin" / "python"
+        if _has_asyncmy(python):
+            raise SystemExit("asyncmy cannot be left out: is it on PYTHONPATH?")
+        return python
+
+
+def _has_asyncmy(python):
+    return subprocess.run([python, "-c", "import asyncmy"], capture_output=True).returncode == 0
