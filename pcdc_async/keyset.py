@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pcdc_async.batch import Column
@@ -88,16 +89,19 @@ class Order:
     def within(self, span: Span, after: Position | None = None) -> Sql:
         """The rows of a span. A position from before an ALTER of the index means nothing now."""
         stamp, terms = self.parts[0], []
-        # The server rounds a bound that is finer than the column, in either direction.
         if span.lower > BEGINNING:
-            terms.append(f"{stamp.name} >= {literal(self.stamp_type.ceil(span.lower))}")
+            terms.append(f"{stamp.name} >= {self._bound(span.lower)}")
         if span.upper:
-            below = f"{stamp.name} < {literal(self.stamp_type.ceil(span.upper))}"
+            below = f"{stamp.name} < {self._bound(span.upper)}"
             with_nulls = span.lower <= BEGINNING and stamp.column.nullable
             terms.append(f"({below} OR {stamp.name} IS NULL)" if with_nulls else below)
         if after and after.order == self.signature:
             terms.append(past(self.parts, after.values))
         return Sql(" AND ".join(terms) or "TRUE")
+
+    def _bound(self, stamp: datetime) -> str:
+        # The server rounds a bound that is finer than the column, in either direction.
+        return literal(max(self.stamp_type.ceil(stamp), self.stamp_type.lowest_bound))
 
 
 def past(parts: Sequence[Part], values: Key) -> str:

@@ -173,7 +173,8 @@ class MySQLServer(Server):
 
     def ready(self) -> bool:
         try:
-            pymysql.connect(unix_socket=str(self.directory / "mysql.sock"), user="root").close()
+            path = str(self.directory / "mysql.sock")
+            pymysql.connect(unix_socket=path, user="root", ssl_disabled=True).close()
         except pymysql.OperationalError:
             return False
         return True

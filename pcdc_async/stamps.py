@@ -38,6 +38,11 @@ class StampType:
     def tick(self) -> timedelta:
         return timedelta(microseconds=10 ** (6 - self.digits))
 
+    @property
+    def lowest_bound(self) -> datetime:
+        """Parts NULL and zero stamps from the rest. The server misreads any lower bound."""
+        return datetime(1970, 1, 1, 0, 0, 1) if self.is_timestamp else BEGINNING + self.tick
+
     def floor(self, stamp: datetime) -> datetime:
         return stamp - (stamp - BEGINNING) % self.tick
 
@@ -53,7 +58,7 @@ class StampType:
             stamp = datetime(min(max(year, 1), 9998), max(month, 1), 1)
             if month and day:  # the 30th of February
                 stamp = (stamp + timedelta(days=31)).replace(day=1)
-            return max(stamp, BEGINNING + self.tick)
+            return max(stamp, self.lowest_bound)
         return min(max(stamp, BEGINNING), _END) + self.tick
 
     def widen(self, span: Span, cut_as: str) -> Span:

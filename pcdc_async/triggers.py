@@ -16,7 +16,9 @@ class Triggers:
         self._database = database
         self._source = TableName(settings.database, settings.table)
         state_database = database.settings.state_database
-        self.log = TableName(state_database, table_name("zzz_pcdc_deletes_", settings.name))
+        # MySQL garbles a trigger's body if a name in it holds a backtick.
+        name = settings.name.replace("`", "%60")
+        self.log = TableName(state_database, table_name("zzz_pcdc_deletes_", name))
         # Two deployments may give the same name to their captures of one table.
         owner = f"{zlib.crc32(state_database.encode()):08x}"
         self.names = {
@@ -30,9 +32,14 @@ class Triggers:
         """The statements that put the triggers right. None, if they are."""
         found = dict(await self._database.rows("polls", query("trigger_bodies", **self._where)))
         statements = []
-        for event, body in self._bodies(table).items():
+        old, new = (Sql(dump_key_sql(row, table.key)) for row in ("OLD", "NEW"))
+        # We know a trigger by this alias in it, as servers and DBAs' tools respell the rest.
+        shape = Sql(f"shape_{zlib.crc32(f'{self.log.sql} {old}'.encode()):08x}")
+        note = query("note_delete", deletes=self.log.sql, old_key=old, shape=shape)
+        rekey = query("note_rekey", note_delete=note, old_key=old, new_key=new)
+        for event, body in ("DELETE", note), ("UPDATE", rekey):
             name = self.names[event]
-            if found.get(name, "").rstrip("; \n") != body:
+            if shape not in found.get(name, ""):
                 # After a swap by RENAME, the name is still taken by the old table's trigger.
                 trigger = quote(self._source.database, name)
                 statements += [
@@ -53,9 +60,3 @@ class Triggers:
     @property
     def grant_sql(self) -> str:
         return f"GRANT TRIGGER ON {self._source.sql} TO {self._database.account};"
-
-    def _bodies(self, table: Table) -> dict[str, Sql]:
-        old, new = (Sql(dump_key_sql(row, table.key)) for row in ("OLD", "NEW"))
-        note = query("note_delete", deletes=self.log.sql, old_key=old)
-        rekey = query("note_rekey", note_delete=note, old_key=old, new_key=new)
-        return {"DELETE": note, "UPDATE": rekey}

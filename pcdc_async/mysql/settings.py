@@ -29,7 +29,7 @@ class MySQLSettings(BaseModel):
     tls_key: Path | None = None
     tls_check_hostname: bool = True
     connect_timeout: float = Field(10, gt=0)
-    query_timeout: float = Field(30, gt=0)
+    query_timeout: float = Field(15, gt=0)
 
     @model_validator(mode="before")
     @classmethod

@@ -56,6 +56,7 @@ class Client:
             user="root",
             database=name,
             autocommit=True,
+            ssl_disabled=True,
             client_flag=CLIENT.MULTI_STATEMENTS,
         )
         self.id = self.connection.thread_id()

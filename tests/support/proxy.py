@@ -1,0 +1,83 @@
+"""Proxies on loopback that stand between the daemon and a test's own servers."""
+
+import asyncio
+import contextlib
+
+
+class Proxy:
+    """Forwards bytes. The next query that holds `freeze_on` silences its connection for good."""
+
+    def __init__(self, port):
+        self.target = port
+        self.freeze_on = None
+        self.frozen = 0
+        self._tasks = set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.drop_connections()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def drop_connections(self):
+        for task in self._tasks:
+            task.cancel()
+
+    def _accept(self, reader, writer):
+        self._tasks.add(asyncio.create_task(self._serve(reader, writer)))
+
+    async def _serve(self, reader, writer):
+        with contextlib.ExitStack() as self_closing, contextlib.suppress(OSError, EOFError):
+            self_closing.callback(writer.close)
+            server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self.target)
+            self_closing.callback(server_writer.close)
+            self_closing.callback(asyncio.create_task(pump(server_reader, writer)).cancel)
+            await self._forward(reader, writer, server_writer, self_closing)
+
+    async def _forward(self, reader, writer, server, self_closing):
+        while data := await reader.read(65536):
+            if self.freeze_on and self.freeze_on in data:
+                self.freeze_on, self.frozen = None, self.frozen + 1
+                await asyncio.Event().wait()
+            server.write(data)
+
+
+class SplittingProxy(Proxy):
+    """Sends the queries that `is_read` picks to a second server. Needs an empty password."""
+
+    def __init__(self, port, other_port, is_read):
+        super().__init__(port)
+        self.other, self.is_read = other_port, is_read
+
+    async def _forward(self, reader, writer, server, self_closing):
+        other_reader, other = await asyncio.open_connection("127.0.0.1", self.other)
+        self_closing.callback(other.close)
+        await read_packet(other_reader)  # its greeting
+        # The log-in and the session's set-up go to both, and the second server's replies nowhere.
+        packet, replies = await read_packet(reader), 1
+        while replies:
+            other.write(packet)
+            for _ in range(replies):
+                await read_packet(other_reader)
+            server.write(packet)
+            packet = await read_packet(reader)
+            replies = packet.count(b";") + 1 if packet[5:].lstrip().startswith(b"SET") else 0
+        self_closing.callback(asyncio.create_task(pump(other_reader, writer)).cancel)
+        while True:
+            (other if self.is_read(packet[5:]) else server).write(packet)
+            packet = await read_packet(reader)
+
+
+async def read_packet(reader):
+    header = await reader.readexactly(4)
+    return header + await reader.readexactly(int.from_bytes(header[:3], "little"))
+
+
+async def pump(reader, writer):
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        while data := await reader.read(65536):
+            writer.write(data)

@@ -1,0 +1,5 @@
+"""On PYTHONPATH, this makes a process behave as if the `fast` extra were not installed."""
+
+import sys
+
+sys.modules["asyncmy"] = None
