@@ -4,13 +4,16 @@ from pcdc_async.batch import Batch, Column
 from pcdc_async.encoding import json_changes, json_keys, json_lines
 from pcdc_async.errors import Rejected, SetupError
 from pcdc_async.handler import Handler
+from pcdc_async.verifiable import Scope, Verifiable
 
 __all__ = [
     "Batch",
     "Column",
     "Handler",
     "Rejected",
+    "Scope",
     "SetupError",
+    "Verifiable",
     "json_changes",
     "json_keys",
     "json_lines",

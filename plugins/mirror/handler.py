@@ -2,13 +2,16 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator, Sequence
 
 import structlog
 from pydantic import Field
 
-from pcdc_async import Batch, Handler, SetupError
+from pcdc_async import Batch, Scope, SetupError, Verifiable
 from pcdc_async.toolkit import DatabaseError, MySQLSettings, Pool, Session, literal, quote
+from pcdc_plugins.mirror.reader import Reader, matches
 from pcdc_plugins.mirror.schema import NO_TABLE, RECORDS, Record, Table, follow, read_record
+from pcdc_plugins.mirror.values import Row
 from pcdc_plugins.mirror.writer import Writer
 
 log = structlog.get_logger()
@@ -24,7 +27,7 @@ class MirrorOptions(MySQLSettings):
     connections: int = Field(4, ge=1)
 
 
-class Mirror(Handler):
+class Mirror(Verifiable):
     Options = MirrorOptions
     json_as_text = True
 
@@ -69,6 +72,27 @@ class Mirror(Handler):
 
     async def stop(self) -> None:
         self._pool.close()
+
+    async def keys(self, scope: Scope) -> AsyncIterator[Sequence[Row]]:
+        if reader := await self._reader(scope):
+            async for keys in reader.keys():
+                yield keys
+
+    async def read(self, scope: Scope, keys: Sequence[Row]) -> AsyncIterator[Sequence[Row]]:
+        if reader := await self._reader(scope):
+            async for rows in reader.read(keys):
+                yield rows
+
+    def matches(self, scope: Scope, row: Row, copy: Row) -> bool:
+        return matches(scope, row, copy)
+
+    async def checksum(self, scope: Scope) -> tuple[int, int] | None:
+        reader = await self._reader(scope)
+        return await reader.checksum() if reader else None
+
+    async def _reader(self, scope: Scope) -> Reader | None:
+        name = self.options.table or scope.table
+        return await Reader.open(self._pool, self.options.database, name, scope)
 
     async def _write(self, batch: Batch) -> None:
         async with self._pool.session() as session:

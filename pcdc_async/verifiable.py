@@ -1,0 +1,76 @@
+"""The optional part of the handler interface, through which `verify` reads a copy back."""
+
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+from pcdc_async.batch import Column, Row
+from pcdc_async.handler import Handler
+from pcdc_async.keyset import select
+from pcdc_async.mysql.text import Sql, quote
+from pcdc_async.queries import query
+
+# All other types may be long, and a CONCAT that passes max_allowed_packet gives NULL.
+_SHORT_TYPES = {
+    *("tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double", "bit"),
+    *("year", "date", "time", "datetime", "timestamp", "char", "varchar", "enum", "set"),
+    *("binary", "varbinary", "uuid", "inet4", "inet6"),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope:
+    """The rows that `verify` is asking about. The first five fields are those of a Batch."""
+
+    capture: str
+    database: str
+    table: str
+    key_columns: tuple[str, ...]
+    columns: tuple[Column, ...]
+    condition: str = field(default="TRUE", repr=False)
+    """A range of keys, as SQL. Only a handler that gives checksums is asked about a range."""
+    limit: int = 0
+    """The most rows that a checksum reads."""
+
+    def checksum_sql(self, table: str) -> str:
+        """The query that the source answers for this range, spelled for another quoted table."""
+        return query(
+            "checksum",
+            values=Sql(", ".join(map(_framed, self.columns))),
+            table=Sql(table),
+            condition=Sql(self.condition),
+            limit=self.limit,
+        )
+
+
+class Verifiable(Handler):
+    """A handler that keeps a copy of the table, and can read it back."""
+
+    @abstractmethod
+    def keys(self, scope: Scope) -> AsyncIterator[Sequence[Row]]:
+        """Yield the keys of all rows in the copy, some at a time and in any order."""
+
+    @abstractmethod
+    def read(self, scope: Scope, keys: Sequence[Row]) -> AsyncIterator[Sequence[Row]]:
+        """Yield the copy's rows that have these keys, some at a time and in any order."""
+
+    def matches(self, scope: Scope, row: Row, copy: Row) -> bool:
+        """Whether `copy`, from `read`, is what `handle` would make of `row`."""
+        return row == copy
+
+    async def checksum(self, scope: Scope) -> tuple[int, int] | None:
+        """A short cut for a store that speaks MySQL: the answer to `scope.checksum_sql`.
+
+        With None, rows are compared one by one.
+        """
+        return None
+
+
+def _framed(column: Column) -> str:
+    """A value's bytes, spelled so that NULL is not empty and no byte can pass to a neighbour."""
+    is_text = column.charset or column.base_type == "json"
+    value = f"CONVERT({quote(column.name)} USING utf8mb4)" if is_text else select(column)
+    if column.base_type not in _SHORT_TYPES:
+        return f"IFNULL(CAST(SHA2({value}, 256) AS BINARY), '-')"
+    value = f"CAST({value} AS BINARY)"
+    return f"IFNULL(CONCAT(LENGTH({value}), ':', {value}), '-')"

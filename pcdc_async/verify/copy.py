@@ -1,0 +1,68 @@
+"""The handler's copy: calls with a deadline, and answers by identity."""
+
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from typing import TypeVar
+
+from pcdc_async.batch import Row
+from pcdc_async.delivery import Delivery
+from pcdc_async.verifiable import Scope, Verifiable
+from pcdc_async.verify.original import identity
+
+T = TypeVar("T")
+
+MISSING, STALE, SURPLUS = "missing", "stale", "surplus"
+
+
+class Copy:
+    def __init__(self, handler: Verifiable, delivery: Delivery) -> None:
+        self._handler = handler
+        self._delivery = delivery
+
+    async def checksum(self, scope: Scope) -> tuple[int, int] | None:
+        return await self._call(self._handler.checksum(scope))
+
+    async def keys(self, scope: Scope) -> AsyncIterator[dict[str, Row]]:
+        pages = self._handler.keys(scope)
+        while (page := await self._call(anext(pages, None))) is not None:
+            yield {identity(key, scope.key_columns): key for key in page}
+
+    async def differences(
+        self, scope: Scope, wanted: Mapping[str, tuple[Row, Row | None]]
+    ) -> dict[str, str]:
+        """`wanted` has a key and the row that it should have, if any. Gives each fault's kind."""
+        found = {id: MISSING for id, (_, row) in wanted.items() if row is not None}
+        if not wanted:
+            return found
+        pages = self._handler.read(scope, [key for key, _ in wanted.values()])
+        while (page := await self._call(anext(pages, None))) is not None:
+            self._judge(scope, page, wanted, found)
+        return found
+
+    def _judge(
+        self,
+        scope: Scope,
+        page: Sequence[Row],
+        wanted: Mapping[str, tuple[Row, Row | None]],
+        found: dict[str, str],
+    ) -> None:
+        for copy in page:
+            id = identity(copy, scope.key_columns)
+            if id not in wanted:  # asked for `bob`, a server may answer with `Bob`
+                continue
+            _, row = wanted[id]
+            if row is None:
+                found[id] = SURPLUS
+            elif self._handler.matches(scope, row, copy):
+                found.pop(id, None)
+            else:
+                found[id] = STALE
+
+    async def _call(self, call: Awaitable[T]) -> T:
+        answers = []
+
+        async def ask() -> None:
+            answers.append(await call)
+
+        if error := await self._delivery.call(ask()):
+            raise error
+        return answers[0]

@@ -1,0 +1,162 @@
+"""The captured table, read in the order of its primary key."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from pcdc_async.batch import Row
+from pcdc_async.capture import Capture
+from pcdc_async.errors import SetupError
+from pcdc_async.keys import Key, as_text
+from pcdc_async.primary_key import PrimaryKey
+from pcdc_async.selection import Changes, Raw, Selection, SelectList, condition
+from pcdc_async.source import Source
+from pcdc_async.stamps import BEGINNING
+from pcdc_async.verifiable import Scope
+
+KEYS_AT_ONCE = 500
+"""With many more in one condition, the optimizer gives up on the index."""
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """Two places in the primary key. None is no bound."""
+
+    after: Key | None = None
+    through: Key | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A row of the table."""
+
+    key: Key
+    delivered_key: Row
+    stamp: datetime
+    row: Row | None
+    """What the copy should hold: nothing, if `where` or `deleted_when` says so."""
+
+
+def identity(row: Row, key_columns: Sequence[str]) -> str:
+    """Equal for two delivered rows if their keys are, byte for byte, whatever the collation."""
+    return repr([_plain(row[name]) for name in key_columns])
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, int | str):
+        return str(value)
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    text = as_text(value)
+    return text.rstrip("0").rstrip(".") if isinstance(value, Decimal) and "." in text else text
+
+
+class Original(Source):
+    """Call `open` first."""
+
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture.node.database, capture.settings)
+        self.json_as_text = capture.source.json_as_text
+        self._brake = capture.brake
+
+    async def open(self) -> None:
+        await self.refresh()
+        directions = await self.ask(
+            lambda: PrimaryKey.directions_sql(self.name.database, self.name.name)
+        )
+        self._key = PrimaryKey(self.table.key, directions)
+        self.key_columns = tuple(column.name for column in self.table.key)
+        self.is_key_hashed = not self.selection.hashed.isdisjoint(self.key_columns)
+
+    def scope(self, keys: Range | None = None, limit: int = 0) -> Scope:
+        if self.table.key != self._key.columns:
+            raise SetupError(f"the primary key of {self.name.sql} has changed: verify again")
+        keys = keys or Range()
+        return Scope(
+            capture=self.settings.name,
+            database=self.name.database,
+            table=self.name.name,
+            key_columns=self.key_columns,
+            columns=self.selection.columns,
+            condition=self._key.between(keys.after, keys.through),
+            limit=limit,
+        )
+
+    def delivered(self, keys: Sequence[Key]) -> Sequence[Row]:
+        """Keys as a handler gets them: named, and perhaps hashed."""
+        return self.selection.hard_deletes(keys).deleted
+
+    async def first(self, rows: int, of: Range) -> Range:
+        """The start of a range: that many rows, or all of it."""
+        within = self._key.between(of.after, of.through)
+        sql = self._key.page_sql(self.name.sql, self._key.place_sql, within, 1, rows - 1)
+        found = await self.ask(lambda: sql)
+        return Range(of.after, tuple(found[0])) if found else of
+
+    async def checksum(self, keys: Range, limit: int) -> tuple[int, int]:
+        keep = condition(self.settings.where, True)
+        delete = condition(self.settings.deleted_when, False)
+
+        def sql() -> str:
+            scope = self.scope(keys, limit)
+            wanted = f"{scope.condition} AND IF({keep}, IF({delete}, 0, 1), 0)"
+            return replace(scope, condition=wanted).checksum_sql(self.name.sql)
+
+        ((count, digest),) = await self.ask(sql)
+        await self._brake.reserve(count)
+        return count, digest
+
+    async def entries(self, keys: Range) -> AsyncIterator[dict[str, Entry]]:
+        """All rows of a range, by identity, in pages that are bounded in rows and in bytes."""
+
+        def sql(rest: Range, limit: int) -> str:
+            within = self._key.between(rest.after, rest.through)
+            return self._key.page_sql(self.name.sql, self.selection.sql, within, limit)
+
+        while True:
+            reply = await self._read_what_fits(partial(sql, keys), KEYS_AT_ONCE)
+            yield self._entries(reply.selection, reply.rows)
+            if len(reply.rows) < reply.limit:
+                return
+            await self._brake.reserve(len(reply.rows))
+            keys = Range(self._place(reply.selection, reply.rows[-1]), keys.through)
+
+    async def all_keys(self) -> AsyncIterator[list[Key]]:
+        columns, after = SelectList(self.table), None
+
+        def sql() -> str:
+            within = self._key.between(after)
+            return self._key.page_sql(self.name.sql, columns.sql, within, 10 * KEYS_AT_ONCE)
+
+        while rows := await self.ask(sql):
+            yield columns.keys(rows)
+            after = self._place(columns, rows[-1])
+
+    async def look_up(self, keys: Sequence[Key]) -> tuple[int, dict[str, Entry], Changes]:
+        """The rows of the first so many keys, both to compare and to deliver."""
+        reply = await self._read_what_fits(
+            lambda limit: self._by_key_sql(self.selection, keys[:limit]),
+            min(len(keys), self.settings.batch_size),
+        )
+        await self._brake.reserve(len(reply.rows))
+        changes = reply.selection.changes(reply.rows)
+        return reply.limit, self._entries(reply.selection, reply.rows, changes), changes
+
+    def _entries(
+        self, selection: Selection, raw: Sequence[Raw], changes: Changes | None = None
+    ) -> dict[str, Entry]:
+        changes, keys = changes or selection.changes(raw), selection.keys(raw)
+        wanted = dict(zip(changes.keys, changes.rows, strict=False))  # upserts' keys come first
+        stamps = (s if isinstance(s, datetime) else BEGINNING for s in selection.stamps(raw))
+        return {
+            identity(named, self.key_columns): Entry(key, named, stamp, wanted.get(key))
+            for key, named, stamp in zip(keys, self.delivered(keys), stamps, strict=True)
+        }
+
+    def _place(self, columns: SelectList, row: Raw) -> Key:
+        names = (part.column.name for part in columns.table.order.parts)
+        values = dict(zip(names, columns.position(row).values, strict=True))
+        return tuple(values[name] for name in self.key_columns)

@@ -1,0 +1,27 @@
+-- Comparing a captured table with its copy.
+
+-- name: key_directions
+SELECT COLUMN_NAME, COLLATION = 'D' FROM information_schema.STATISTICS
+WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name} AND INDEX_NAME = 'PRIMARY'
+ORDER BY SEQ_IN_INDEX
+
+-- name: key_page
+SELECT {mark} {columns} FROM {table} FORCE INDEX (PRIMARY)
+WHERE {condition} ORDER BY {order} LIMIT {limit} OFFSET {offset}
+
+-- name: checksum
+-- A row's digest covers its key, so no two are alike and none can cancel another.
+SELECT {mark} COUNT(*), BIT_XOR(digest) FROM (
+  SELECT CAST(CONV(LEFT(SHA2(CONCAT({values}), 256), 16), 16, 10) AS UNSIGNED) AS digest
+  FROM {table} FORCE INDEX (PRIMARY) WHERE {condition} LIMIT {limit}
+) AS some_rows
+
+-- name: next_to_deliver
+SELECT lower_boundary, progress_key, error_counter, claim IS NOT NULL AND NOT {is_free}
+FROM {progress} FORCE INDEX (pcdc_claimable) WHERE is_complete = 0 AND {tracks}
+ORDER BY lower_boundary, id LIMIT 1
+
+-- name: delete_notes
+SELECT {mark} deleted_at, id, row_key FROM {deletes} FORCE INDEX (pcdc_stamp)
+WHERE deleted_at > {stamp} OR (deleted_at = {stamp} AND id > {id})
+ORDER BY deleted_at, id LIMIT {limit}

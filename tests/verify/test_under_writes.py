@@ -1,0 +1,69 @@
+"""Telling rows that are on their way from rows that are wrong."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from tests.support.daemon import ORDERS
+from tests.support.writing import fill, repeating
+
+SLOW = "tests.verify.stores:Slow"
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"hash_columns": ["id"], "hash_key": "k"}], ids=["plain", "hashed"]
+)
+async def test_a_lagging_daemon_and_hot_rows_hide_no_fault_and_raise_no_alarm(mirrored, keys):
+    source, turns = mirrored.source, itertools.count()
+    source(ORDERS)
+    fill(source, 2000)
+    await mirrored.load(hard_deletes=True, **keys)
+    source("UPDATE orders SET v = 1, updated_at = '2020-01-01' WHERE id = 2")
+    mirrored.configure(hard_deletes=True, handler=SLOW, **keys)
+    await mirrored.pcdc.start()
+
+    def writes():
+        turn = next(turns)
+        comes_and_goes = (
+            "DELETE FROM orders WHERE id = 3"
+            if turn % 2
+            else "INSERT IGNORE orders (id) VALUES (3)"
+        )
+        return f"""INSERT INTO orders () VALUES (); DELETE FROM orders WHERE id = {1000 + turn};
+            UPDATE orders SET v = v + 1 WHERE id IN (1, {10 + turn % 900}); {comes_and_goes}"""
+
+    with repeating(source, writes):
+        report = await mirrored.verify("--repair", code=0)
+
+    faults = [report[kind] for kind in ("missing", "stale", "surplus", "undelivered", "repaired")]
+    assert faults == [0, 1, 0, 0, 1]
+    assert report["busy"] >= 1
+    await mirrored.pcdc.until(lambda: mirrored.tables_are_equal("v, updated_at"))
+
+
+async def test_it_waits_for_a_handler_call_that_takes_long(mirrored):
+    mirrored.source(ORDERS)
+    fill(mirrored.source, 10)
+    await mirrored.load()
+    await mirrored.pcdc.start()
+    holder = mirrored.copy.another()
+    holder("BEGIN; SELECT * FROM orders FOR UPDATE")
+    mirrored.source("UPDATE orders SET v = 1")
+
+    verifying = asyncio.create_task(mirrored.verify(code=0))
+    done, _ = await asyncio.wait([verifying], timeout=8)  # longer than it waits for no daemon
+    holder("ROLLBACK")
+
+    assert not done
+    assert (await verifying)["rows"] == 10
+
+
+async def test_it_gives_up_on_a_service_that_is_not_running(mirrored):
+    mirrored.source(ORDERS)
+    fill(mirrored.source, 10)
+    await mirrored.load(hard_deletes=True)
+    mirrored.source("INSERT INTO orders () VALUES (); DELETE FROM orders WHERE id = 1")
+
+    assert await mirrored.repair() == {"undelivered": 2}
+    assert mirrored.tables_are_equal()
