@@ -1,0 +1,123 @@
+"""Three daemons, and what is done to them. A fault counts only once it is seen to have hit."""
+
+import asyncio
+import contextlib
+import random
+import signal
+from collections import Counter
+
+import pymysql
+
+from tests.support.mysql import Client
+
+PROGRESS = "zzz_pcdc_progress_orders"
+KINDS = {"SIGKILL": 3, "SIGSTOP past the lease": 3, "killed connections": 3, "server crash": 1}
+
+_DAEMONS = 3
+_PATIENCE = 180
+
+
+class Fleet:
+    def __init__(self, pcdc, seed):
+        self.pcdc, self.db = pcdc, pcdc.db
+        self.daemons = []
+        self.faults = Counter()
+        self._seed = seed
+        self._random = random.Random(f"{seed} faults")
+
+    async def start(self):
+        self.daemons = [self._spawn() for _ in range(_DAEMONS)]
+        await self._all_ready()
+
+    async def stop(self):
+        await self._all_ready()
+        for daemon in self.daemons:
+            assert await daemon.stop() == 0, daemon.stderr[-4000:]
+
+    async def until(self, condition):
+        def checked():
+            for daemon in self.daemons:
+                assert daemon.code is None, f"a daemon ended by itself:\n{daemon.stderr[-4000:]}"
+            return condition()
+
+        return await self.pcdc.until(checked, _PATIENCE)
+
+    def schedule(self, count):
+        """That many faults in random order, with each kind among them."""
+        kinds = [*KINDS, *self._random.choices(list(KINDS), KINDS.values(), k=count - len(KINDS))]
+        self._random.shuffle(kinds)
+        return kinds
+
+    async def inflict(self, kind):
+        actions = self._kill, self._freeze, self._kill_connections, self._crash_server
+        await dict(zip(KINDS, actions, strict=True))[kind]()
+        self.faults[kind] += 1
+
+    async def _kill(self):
+        daemon, _ = await self._stop_a_lease_holder()
+        daemon.kill()
+        assert daemon.code == -signal.SIGKILL
+        self.daemons[self.daemons.index(daemon)] = self._spawn()
+
+    async def _freeze(self):
+        daemon, claims = await self._stop_a_lease_holder()
+        taken_over = f"SELECT 1 FROM {PROGRESS} WHERE id IN %s AND node NOT LIKE %s"
+        while True:
+            await self.until(lambda d=daemon, c=claims: not c & self._claims(d))
+            if self.db(taken_over, list(claims), _node(daemon)):
+                break
+            daemon.process.send_signal(signal.SIGCONT)  # its last checkpoint was already on its way
+            daemon, claims = await self._stop_a_lease_holder()
+        await asyncio.sleep(0.2)  # newer batches go by, before it wakes with an old one in hand
+        daemon.process.send_signal(signal.SIGCONT)
+
+    async def _kill_connections(self):
+        def kill_all():
+            killed = 0
+            # Only the daemons come over TCP.
+            for (id,) in self.db(
+                "SELECT id FROM information_schema.processlist WHERE host LIKE '%:%'"
+            ):
+                with contextlib.suppress(pymysql.OperationalError):  # it has ended meanwhile
+                    self.db(f"KILL {id}")
+                    killed += 1
+            return killed
+
+        await self.until(lambda: any(map(self._claims, self.daemons)) and kill_all())
+
+    async def _crash_server(self):
+        await self._all_ready()  # one that is starting gives up on an absent server, as it should
+        await self.until(lambda: any(map(self._claims, self.daemons)))
+        server, crashed = self.db.server, self.db.server.process
+        server.kill()
+        assert crashed.returncode == -signal.SIGKILL
+        await asyncio.to_thread(server.start)
+        self.db.close()
+        self.db = Client(server, self.db.name)
+
+    async def _stop_a_lease_holder(self):
+        """Send SIGSTOP to a daemon in the middle of its work. Returns it, and its partitions."""
+
+        def attempt():
+            for daemon in random.sample(self.daemons, _DAEMONS):  # timing decides this anyway
+                if self._claims(daemon):
+                    daemon.process.send_signal(signal.SIGSTOP)
+                    if claims := self._claims(daemon):
+                        return daemon, claims
+                    daemon.process.send_signal(signal.SIGCONT)
+
+        return await self.until(attempt)
+
+    def _claims(self, daemon):
+        sql = f"SELECT id FROM {PROGRESS} WHERE NOT is_complete AND claim AND node LIKE %s"
+        return {id for (id,) in self.db(sql, _node(daemon))}
+
+    async def _all_ready(self):
+        await self.until(lambda: all('"ready"' in daemon.stderr for daemon in self.daemons))
+
+    def _spawn(self):
+        return self.pcdc.spawn(env={"CHAOS_SEED": f"{self._seed} {len(self.pcdc.started)}"})
+
+
+def _node(daemon):
+    return f"%:{daemon.process.pid}"

@@ -1,0 +1,145 @@
+"""One chaos run: write, inflict faults, let the daemons finish, and compare with the table.
+
+The seed fixes the writers' statements, the order of faults and the handlers' dice. How they
+interleave is up to the machine.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from tests.chaos import faults, handlers, writers
+from tests.chaos.faults import PROGRESS, Fleet
+from tests.support.daemon import Daemons
+from tests.support.mysql import Client
+
+HANDLERS = {"jsonl": "FlakyJsonLines", "mysql": "FlakyMirror"}
+
+_ROOT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 1
+    writes: int = 10_000
+    faults: int = len(faults.KINDS)
+    rate: int = 1500
+    handler: str = "jsonl"
+    commit_wait: str = "auto"
+    look_ahead: bool = False
+    """Off unless asked for: it delivers many of the rows that a broken seal would lose."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    written: Counter
+    faults: Counter
+    rows: int
+    missing: list
+    stale: list
+    surplus: list
+    seconds: float
+
+    @property
+    def wrong(self):
+        return len(self.missing) + len(self.stale) + len(self.surplus)
+
+    @property
+    def never_happened(self):
+        """The kinds of write and of fault that the run should have had, and did not."""
+        expected = [*writers.KINDS, "late commits", *faults.KINDS, "handler failures"]
+        return [kind for kind in expected if not (self.written + self.faults)[kind]]
+
+
+async def run(plan, server, directory, on_fault=lambda kind, writes: None):
+    """The server is crashed, so it must be nobody else's."""
+    began = time.monotonic()
+    with contextlib.closing(Client(server)) as root:
+        for name in "shop", "copy":
+            root(f"DROP DATABASE IF EXISTS {name}; CREATE DATABASE {name}")
+    with Daemons(Client(server, "shop"), directory) as pcdc:
+        pcdc.db(writers.TABLE)
+        _configure(pcdc, plan)
+        await pcdc.run("init", env={"CHAOS_SEED": ""})
+        fleet = Fleet(pcdc, plan.seed)
+        await fleet.start()
+        with writers.Writers(server, "shop", plan.seed, plan.rate) as writing:
+            for number, kind in enumerate(fleet.schedule(plan.faults), 1):
+                await _written(fleet, writing, plan.writes * number // (plan.faults + 1))
+                await fleet.inflict(kind)
+                on_fault(kind, writing.counts()["writes"])
+            await _written(fleet, writing, plan.writes)
+        await fleet.until(lambda: _nothing_is_left(fleet.db))
+        await fleet.stop()
+
+    with contextlib.closing(fleet.db) as db:
+        table = _rows(db, "shop")
+        copy = _rows(db, "copy") if plan.handler == "mysql" else _consume(pcdc.output)
+    failures = directory / handlers.FAILURES
+    failed = failures.stat().st_size if failures.exists() else 0
+    return Outcome(
+        written=writing.counts(),
+        faults=fleet.faults + Counter({"handler failures": failed}),
+        rows=len(table),
+        missing=sorted(table.keys() - copy.keys()),
+        stale=sorted(id for id, row in table.items() if copy.get(id, row) != row),
+        surplus=sorted(copy.keys() - table.keys()),
+        seconds=time.monotonic() - began,
+    )
+
+
+def _configure(pcdc, plan):
+    paths = [pcdc.env.get("PYTHONPATH"), str(_ROOT)]
+    pcdc.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    is_mirror = plan.handler == "mysql"
+    pcdc.configure(
+        top={"workers": 2, "poll_interval": 0.1},
+        handler=f"{handlers.__name__}:{HANDLERS[plan.handler]}",
+        options={"url": pcdc.db.server.url("copy")} if is_mirror else {"path": pcdc.output},
+        commit_wait=plan.commit_wait,
+        clock_skew=0,
+        look_ahead=plan.look_ahead and 1,
+        hard_deletes=True,
+        lease=1,
+        retry_delay=0.2,
+        batch_size=max(50, plan.rate // 20),  # most partitions then take several checkpoints
+    )
+
+
+async def _written(fleet, writing, count):
+    """Wait for that many writes, and in any case for some since the last fault."""
+    count = max(count, writing.counts()["writes"] + 200)
+    await fleet.until(lambda: writing.counts()["writes"] >= count)
+
+
+def _nothing_is_left(db):
+    """Whether the daemons hold that they have delivered every stamp and every delete."""
+    return db.one(f"""
+        SELECT NOT EXISTS (SELECT 1 FROM {PROGRESS} WHERE NOT is_complete)
+          AND (SELECT MAX(upper_boundary) FROM {PROGRESS} WHERE track = 0)
+            > (SELECT MAX(updated_at) FROM orders)
+          AND NOT EXISTS (SELECT 1 FROM zzz_pcdc_deletes_orders WHERE deleted_at >=
+            (SELECT MAX(upper_boundary) FROM {PROGRESS} WHERE track = 1))""")
+
+
+def _rows(db, database):
+    return {row[0]: row[1:] for row in db(f"SELECT id, v, updated_at FROM {database}.orders")}
+
+
+def _consume(path):
+    """What a consumer holds that keeps the highest version of each key."""
+    newest = {}
+    with path.open("rb") as lines:
+        for line in lines:
+            if not line.endswith(b"\n"):  # torn by a kill, and so never acknowledged
+                break
+            change = json.loads(line)
+            id, version, row = change["key"]["id"], change["version"], change["row"]
+            if version > newest.get(id, (0,))[0]:
+                newest[id] = version, row and (row["v"], datetime.fromisoformat(row["updated_at"]))
+    return {id: row for id, (_, row) in newest.items() if row}

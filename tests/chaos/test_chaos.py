@@ -1,0 +1,31 @@
+import pytest
+
+from tests.chaos.harness import Plan, run
+from tests.support.mysql import FLAVOURS
+
+
+@pytest.fixture(scope="module")
+def server():
+    with FLAVOURS["8.4"]() as server:
+        yield server
+
+
+async def test_a_consumer_of_the_highest_versions_ends_equal_to_the_table(server, tmp_path):
+    outcome = await run(Plan(), server, tmp_path)
+
+    assert not outcome.never_happened
+    assert (outcome.missing, outcome.stale, outcome.surplus) == ([], [], [])
+
+
+async def test_the_same_run_loses_rows_without_the_commit_barrier(server, tmp_path):
+    outcome = await run(Plan(commit_wait="none"), server, tmp_path)
+
+    assert not outcome.never_happened
+    assert outcome.missing
+
+
+async def test_a_mirror_ends_equal_to_the_table(server, tmp_path):
+    outcome = await run(Plan(seed=2, handler="mysql", look_ahead=True), server, tmp_path)
+
+    assert not outcome.never_happened
+    assert (outcome.missing, outcome.stale, outcome.surplus) == ([], [], [])
