@@ -12,9 +12,10 @@ from pcdc_plugins.history import items
 from pcdc_plugins.history.definition import Definition
 from pcdc_plugins.history.errors import Refused, Unavailable
 from pcdc_plugins.history.items import HORIZON, Item, ago, time_of
+from pcdc_plugins.history.live import LiveList
 from pcdc_plugins.history.settings import Settings
 from pcdc_plugins.history.shelf import Shelf
-from pcdc_plugins.history.store import LiveList, Store
+from pcdc_plugins.history.store import Store
 from pcdc_plugins.history.values import Record, check, order_of, pack, text_of
 
 _CLAIM = timedelta(seconds=30)
@@ -90,33 +91,35 @@ class Feed:
 async def _write(live: LiveList, batch: Batch, changes: Sequence[_Change]) -> None:
     definition = live.definition
     _check_columns(definition, batch)
-    sort_column = definition.column_behind(definition.sortfield)
     made, refusal = [], None
-    for raw, change in zip(batch.rows, changes, strict=False):
-        assert change.row is not None
-        fields = items.transformed(definition, change.row)
-        id = _id(definition, change, fields)
-        # From the row itself where we can: as JSON, a DECIMAL or a TIME would sort as text.
-        by = [raw[name] for name in batch.key_columns]
-        if definition.sortfield:
-            by.insert(0, raw.get(sort_column, fields.get(definition.sortfield)))
+    for row, change in zip(batch.rows, changes, strict=False):
+        fields: Record = change.row or {}
         try:
-            if definition.entity:
-                check(change.row)
-            item = items.make_item(
-                definition, change.row, fields, id=id, order=order_of(*by), version=batch.version
-            )
-            if item.key:
-                for shelf in live.shelves:
-                    shelf.model.check_key(item.key)
+            fields = items.transformed(definition, fields)
+            made.append(_item(live, batch, row, change, fields))
         except Refused as error:
-            # What the row was before is no longer true, so that goes from its list.
-            refusal, item = error, items.tombstone(id, "", batch.version)
-        made.append(item)
+            refusal = error
+            with contextlib.suppress(Refused):  # what the row was before is no longer true
+                made.append(items.tombstone(_id(definition, change, fields), "", batch.version))
     made += [_deleted(definition, batch, change) for change in changes[len(batch.rows) :]]
     await live.write(made)
     if refusal:
         raise refusal
+
+
+def _item(live: LiveList, batch: Batch, row: Record, change: _Change, fields: Record) -> Item:
+    definition, record = live.definition, change.row or {}
+    if definition.entity:
+        check(record)
+    # From the row itself where we can: as JSON, a DECIMAL or a TIME would sort as text.
+    by = [row[name] for name in batch.key_columns]
+    if sortfield := definition.sortfield:
+        by.insert(0, row.get(definition.column_behind(sortfield), fields.get(sortfield)))
+    id, order = _id(definition, change, fields), order_of(*by)
+    item = items.make_item(definition, record, fields, id=id, order=order, version=batch.version)
+    if item.key:
+        live.check_key(item.key)
+    return item
 
 
 def _deleted(definition: Definition, batch: Batch, change: _Change) -> Item:

@@ -38,6 +38,12 @@ class Entry(BaseModel):
     captured_until: datetime | None = None
     """A capture keeps this in the future while it feeds the list."""
 
+    @property
+    def leader(self) -> int:
+        """The hid of the definition under which callers' reads and writes are now done."""
+        run = self.double_run
+        return run.new if run and run.state == "switched" else self.definition.hid
+
 
 def entry_of(document: Document) -> Entry:
     hid = document["_id"]
@@ -59,6 +65,7 @@ class Catalog:
     def __init__(self, clusters: Clusters) -> None:
         self.clusters = clusters
         self.collection = clusters.mongo()["definitions"]
+        self.progress = clusters.mongo()["double_runs"]
 
     async def documents(self) -> list[Document]:
         with database_errors():

@@ -33,6 +33,28 @@ def _parser() -> argparse.ArgumentParser:
     command("remove", "forget a definition, and leave its data").add_argument("hid")
     serve = command("serve", "answer HTTP requests")
     serve.add_argument("--role", choices=["broker", "recorder"], help="only read, or only write")
+    run = command("double-run", "move a live list to another model or cluster")
+    steps = run.add_subparsers(dest="step", required=True, metavar="STEP")
+
+    def step(name: str, text: str, old: str | None = None) -> argparse.ArgumentParser:
+        step = steps.add_parser(name, help=text, description=text, parents=[config])
+        step.add_argument("old", metavar="OLD", nargs=old, help="the hid that callers use")
+        return step
+
+    step("start", "begin to shadow writes on the new list").add_argument("new", metavar="NEW")
+    backfill = step("backfill", "copy the old items, then compare and repair")
+    backfill.add_argument(
+        "new", metavar="NEW", nargs="?", help="seed this list, with no double run"
+    )
+    compare = step("compare", "compare every list and record; exit 1 on a difference")
+    compare.add_argument("--repair", action="store_true", help="mend the differences")
+    switch = step("switch", "serve from the new list, and shadow writes on the old one")
+    switch.add_argument("--force", action="store_true", help="even without a clean comparison")
+    step("rollback", "go back one state: from switched to shadow, or from shadow to off")
+    step("finish", "point the old hid at the new list for good")
+    step("status", "show the state and the figures", "?").add_argument(
+        "--json", action="store_true"
+    )
     command("demo", "show games written to a throwaway MySQL turning up over HTTP")
     return parser
 

@@ -1,5 +1,6 @@
 """Connections to the databases that history.toml names, and their errors in our terms."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -109,10 +110,10 @@ class Clusters:
     async def close(self) -> None:
         for pool in self._mysql.values():
             pool.close()
-        for redis in self._redis.values():
-            await redis.aclose()
-        for mongo in self._mongo.values():
-            await mongo.close()
+        closing = [redis.aclose() for redis in self._redis.values()]
+        closing += [mongo.close() for mongo in self._mongo.values()]
+        with contextlib.suppress(TimeoutError):  # a server that is away never answers our goodbye
+            await asyncio.wait_for(asyncio.gather(*closing), 1)
 
 
 def _label(name: str) -> str:

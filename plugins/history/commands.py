@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from pcdc_async import SetupError
 from pcdc_async.toolkit import explain, load_settings
 from pcdc_plugins.history.catalog import Catalog
-from pcdc_plugins.history.clusters import Clusters
+from pcdc_plugins.history.clusters import Clusters, database_errors
 from pcdc_plugins.history.definition import Definition
-from pcdc_plugins.history.http.server import serve
+from pcdc_plugins.history.double_run import status
+from pcdc_plugins.history.double_run.steps import DoubleRun
 from pcdc_plugins.history.settings import Settings
 from pcdc_plugins.history.values import to_json
 
@@ -25,6 +26,8 @@ async def run(arguments: Namespace) -> int:
         return await demo()
     settings = load_settings(Settings, getattr(arguments, "config", Path("history.toml")))
     if arguments.command == "serve":
+        from pcdc_plugins.history.http.server import serve  # the other commands start faster
+
         await serve(settings, arguments.role)
         return 0
     clusters = Clusters(settings)
@@ -70,7 +73,7 @@ async def _list(catalog: Catalog, arguments: Namespace) -> int:
     documents = await catalog.documents()
     if arguments.json:  # in the form that `define` takes
         own = [d for d in documents if d.get("merged_into") is None]
-        print_json([{k: v for k, v in d.items() if k in Definition.model_fields} for d in own])
+        _print_json([{k: v for k, v in d.items() if k in Definition.model_fields} for d in own])
         return 0
     print(f"{'HID':<8} {'NAME':<20} {'TYPE':<17} {'MAXLENGTH':<10} KEYFIELDS")
     for d in documents:
@@ -87,8 +90,35 @@ async def _remove(catalog: Catalog, arguments: Namespace) -> int:
     return 0
 
 
-def print_json(value: object) -> None:
+async def _double_run(catalog: Catalog, arguments: Namespace) -> int:
+    if arguments.step == "status":
+        runs = await status.of(catalog, arguments.old)
+        if arguments.json:
+            _print_json(runs[0] if arguments.old else {"double_runs": runs})
+        else:
+            print("\n\n".join(map(status.as_text, runs)) or "no double run is under way")
+        return 0
+    run = await DoubleRun.of(catalog, arguments.old)
+    differences = 0
+    with database_errors():
+        match arguments.step:
+            case "start":
+                await run.start(arguments.new)
+            case "backfill":
+                differences = await run.backfill(arguments.new)
+            case "compare":
+                differences = await run.compare(arguments.repair)
+            case "switch":
+                await run.switch(arguments.force)
+            case "rollback":
+                await run.rollback()
+            case "finish":
+                await run.finish()
+    return 1 if differences else 0
+
+
+def _print_json(value: object) -> None:
     print(msgspec.json.format(to_json(value)).decode())
 
 
-_COMMANDS = {"define": _define, "list": _list, "remove": _remove}
+_COMMANDS = {"define": _define, "list": _list, "remove": _remove, "double-run": _double_run}

@@ -18,7 +18,9 @@ PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 # Stored beside an item's own fields.
 RESERVED = frozenset({"_id", "_ts", "_v", "_o", "_source"})
-_NOT_FOR_LOOKUPS = {"limit", "after", "order", "field", "arrayData", "_rev", "_gone", "_floor"}
+# The options of a query, and what an array's document holds beside the key fields.
+_NOT_FOR_LOOKUPS = {"limit", "after", "order", "field"}
+_NOT_FOR_LOOKUPS |= {"arrayData", "_rev", "_gone", "_floor", "_written"}
 _MAX_DAILY_COLLECTIONS = 400
 
 

@@ -202,6 +202,12 @@ def kept_fields(definition: Definition, fields: Record) -> Record:
     return {name: fields[name] for name in definition.kept if name in fields}
 
 
+def portable(definition: Definition, item: Item) -> Item:
+    """An item that was read from one model, as it can be written to another."""
+    fields = {k: v for k, v in item.fields.items() if k in definition.kept or k == "_source"}
+    return msgspec.structs.replace(item, fields=fields, stored=None)
+
+
 def values_of(definition: Definition, item: Item) -> Record:
     """What a list shows of an item."""
     return {name: item.fields[name] for name in definition.valuefields if name in item.fields}

@@ -14,9 +14,9 @@ from msgspec.structs import replace as amended
 
 from pcdc_plugins.history import items
 from pcdc_plugins.history.errors import Refused
-from pcdc_plugins.history.items import Item, Probe, State, now, time_of, version_of
+from pcdc_plugins.history.items import Item, Probe, State, now, portable, time_of, version_of
+from pcdc_plugins.history.live import LiveList
 from pcdc_plugins.history.shelf import PAGE
-from pcdc_plugins.history.store import LiveList
 from pcdc_plugins.history.values import Record, check, merge_patch, order_of, text_of, typed
 
 Precondition = Callable[[int], bool]
@@ -53,9 +53,7 @@ class Recorder:
             id = items.id_text(fields[definition.idfield], definition.idfield)
         else:
             id = items.id_text(id)
-        key = items.key_of(definition, fields)
-        for shelf in self.live.shelves:
-            shelf.model.check_key(key)
+        self.live.check_key(items.key_of(definition, fields))
         owner = edited.owner if edited else text_of(fields.get(definition.pidfield)) or ""
         self._clock = max(now(), self._clock + 1)
         if definition.sortfield:
@@ -101,7 +99,7 @@ class Recorder:
             raise Refused(f"{definition.idfield} identifies the record, and cannot change")
         if items.owner_of(definition, new) != items.owner_of(definition, old):
             raise Refused(f"{definition.pidfield} names the owner, and cannot change", 403)
-        if new.key != old.key and not all(s.model.keys_may_change for s in self.live.shelves):
+        if new.key != old.key and not self.live.keys_may_change:
             raise Refused("in a mongoarraymodel a key cannot change: delete, then create", 409)
 
     async def _submit(self, steps: Sequence[Step]) -> Sequence[Step]:
@@ -155,6 +153,12 @@ class Recorder:
                     changes[ref], authors[ref] = new, step
             guards = {ref: version_of(stored.get(ref)) for ref in changes}
             lost = await shelf.write(list(changes.values()), guards)
+            # What stays as it was goes too: this may be the retry of a write that was cut off.
+            current = [portable(shelf.definition, item) for item in stored.values() if item.fields]
+            current = [item for item in current if item.ref not in changes]
+            await self.live.follow(
+                shelf, current + [i for i in changes.values() if i.ref not in lost]
+            )
             steps = [step for ref, step in authors.items() if ref in lost] + later
 
 

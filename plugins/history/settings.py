@@ -23,7 +23,7 @@ class Settings(FileSettings):
     timeout: float = Field(3, gt=0)
     drain: float = Field(2, ge=0)
     shadow_timeout: float = Field(5, gt=0)
-    shadow_queue_bytes: int = Field(8 * 2**20, gt=0)
+    shadow_queue_bytes: int = Field(32 * 2**20, gt=0)
     shadow_samples: float = Field(10, ge=0)
 
     @field_validator("listen")

@@ -103,6 +103,11 @@ class Shelf:
                 return
             query = beyond(query, page[-1].order)
 
+    async def stored(self, key: Key) -> list[Item]:
+        """A key's list, and after it the older items that deletes would uncover."""
+        with database_errors():
+            return await self.model.read(Query(key, 2 * self.definition.maxlength or 2**31 - 1))
+
     async def _edge(self, key: Key) -> str:
         """The order of the newest item that is past `maxlength`."""
         surplus = await self.model.read(Query(key, limit=1, skip=self.definition.maxlength))

@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 import structlog
 
 from pcdc_async import SetupError
 from pcdc_plugins.history.catalog import Catalog, Entry, entry_of, named
-from pcdc_plugins.history.clusters import Clusters
+from pcdc_plugins.history.clusters import Clusters, database_errors
 from pcdc_plugins.history.definition import Definition
+from pcdc_plugins.history.double_run.shadow import Shadow
 from pcdc_plugins.history.errors import Refused, Unavailable
-from pcdc_plugins.history.items import Item, ago
+from pcdc_plugins.history.live import LiveList
 from pcdc_plugins.history.models.documents import Document
 from pcdc_plugins.history.settings import Settings
 from pcdc_plugins.history.shelf import Shelf
@@ -24,30 +24,6 @@ POLL = 1.0
 TIDY_EVERY = 600.0
 
 log = structlog.get_logger()
-
-
-class LiveList:
-    """One hid. It stays the same object while its definition changes."""
-
-    def __init__(self, entry: Entry, shelf: Shelf) -> None:
-        self.entry = entry
-        self.shelf = shelf
-
-    @property
-    def definition(self) -> Definition:
-        return self.shelf.definition
-
-    @property
-    def shelves(self) -> list[Shelf]:
-        return [self.shelf]
-
-    @property
-    def being_captured(self) -> bool:
-        until = self.entry.captured_until
-        return until is not None and until > ago(timedelta())
-
-    async def write(self, items: Sequence[Item]) -> None:
-        await self.shelf.write(items)
 
 
 class Store:
@@ -68,16 +44,17 @@ class Store:
 
     async def __aenter__(self) -> Self:
         await self.refresh()
-        self._tasks = [asyncio.create_task(job) for job in (self._follow(), self._tidy())]
+        jobs = self._every_poll(self.refresh), self._every_poll(self._report), self._tidy()
+        self._tasks = [asyncio.create_task(job) for job in jobs]
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        # Closing says goodbye to each server, which one that is frozen never answers.
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.clusters.close(), self.settings.timeout)
+        # A cancellation that meets a driver's own timeout can get lost, so it is repeated.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.1)
+        await asyncio.gather(*(live.shadow.close() for live in self.lists.values()))
+        await self._report()
+        await self.clusters.close()
 
     async def get(self, hid: int | str) -> LiveList:
         """By number or name."""
@@ -98,7 +75,8 @@ class Store:
                 return
             self._refreshed = time.monotonic()
             try:
-                documents = await asyncio.wait_for(self.catalog.documents(), self.settings.timeout)
+                async with asyncio.timeout(self.settings.timeout):
+                    documents = await self.catalog.documents()
             except (Unavailable, SetupError, TimeoutError) as error:
                 reason = str(error) or "MongoDB did not answer in time"
                 if not self.outage:
@@ -116,7 +94,7 @@ class Store:
         for hid, document in by_hid.items():
             try:
                 entry = entry_of(by_hid.get(document.get("merged_into"), document))
-                live = lists[entry.definition.hid] = self._live(entry)
+                live = lists[entry.definition.hid] = self._live(entry, by_hid)
             except SetupError as error:
                 skipped[hid] = str(error)
                 if self._skipped.get(hid) != skipped[hid]:
@@ -126,11 +104,24 @@ class Store:
         self._documents, self.lists = documents, lists
         self._by_name, self._skipped = by_name, skipped
 
-    def _live(self, entry: Entry) -> LiveList:
-        shelf = self._shelf(entry.definition)
-        live = self.lists.setdefault(entry.definition.hid, LiveList(entry, shelf))
-        live.entry, live.shelf = entry, shelf
-        return live
+    def _live(self, entry: Entry, by_hid: dict[int, Document]) -> LiveList:
+        hid, run = entry.definition.hid, entry.double_run
+        usable = {}
+        for side in filter(None, (by_hid[hid], by_hid.get(run.new) if run else None)):
+            try:
+                usable[side["_id"]] = self._shelf(entry_of(side).definition)
+            except SetupError:
+                if side["_id"] == entry.leader:  # without its follower a list can still be served
+                    raise
+        if entry.leader not in usable:
+            raise SetupError(
+                f"list {hid} has been switched to {entry.leader}, which is not defined"
+            )
+        leader = usable.pop(entry.leader)
+        if hid not in self.lists:
+            self.lists[hid] = LiveList(entry, leader, Shadow(hid, self.settings))
+        self.lists[hid].change(entry, leader, next(iter(usable.values()), None))
+        return self.lists[hid]
 
     def _shelf(self, definition: Definition) -> Shelf:
         shelf = self._shelves.get(definition.hid)
@@ -138,17 +129,24 @@ class Store:
             shelf = self._shelves[definition.hid] = Shelf(definition, self.clusters)
         return shelf
 
-    async def _follow(self) -> None:
+    async def _every_poll(self, job: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(POLL)
-            await self.refresh()
+            await job()
+
+    async def _report(self) -> None:
+        with contextlib.suppress(Unavailable, SetupError, TimeoutError), database_errors():
+            async with asyncio.timeout(self.settings.timeout):
+                for live in list(self.lists.values()):
+                    await live.shadow.report(self.catalog.progress)
 
     async def _tidy(self) -> None:
         await asyncio.sleep(random.uniform(1, 5))
         while True:
             for hid, live in list(self.lists.items()):
                 try:
-                    await asyncio.wait_for(live.shelf.tidy(), TIDY_EVERY)
+                    async with asyncio.timeout(TIDY_EVERY):
+                        await live.shelf.tidy()
                 except (Unavailable, SetupError, TimeoutError) as error:
                     log.warning("cannot tidy a list", hid=hid, reason=str(error))
             await asyncio.sleep(TIDY_EVERY * random.uniform(0.5, 1.5))

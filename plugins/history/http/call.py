@@ -8,9 +8,9 @@ from aiohttp import web
 
 from pcdc_plugins.history.errors import Refused
 from pcdc_plugins.history.items import Item, Probe, State, id_text, key_if_any, key_of, owner_of
+from pcdc_plugins.history.live import LiveList
 from pcdc_plugins.history.models.base import Query
 from pcdc_plugins.history.recorder import Recorder, not_found
-from pcdc_plugins.history.store import LiveList
 
 _OPERATOR = re.compile(r"""\s*\{\s*["']?\$""")
 

@@ -14,7 +14,7 @@ from pcdc_async.toolkit import explain
 from pcdc_plugins.history.errors import Refused
 from pcdc_plugins.history.http import schemas
 from pcdc_plugins.history.http.call import Call
-from pcdc_plugins.history.items import Probe, expiry, owner_of, record_of, values_of
+from pcdc_plugins.history.items import Probe, expiry, now, owner_of, record_of, tombstone, values_of
 from pcdc_plugins.history.recorder import Precondition, not_found
 from pcdc_plugins.history.shelf import beyond
 from pcdc_plugins.history.values import check, number_of, order_of, to_json
@@ -42,6 +42,8 @@ async def read_list(call: Call) -> web.Response:
     if options.get("after"):
         query = beyond(query, _order_at(options["after"]))
     found = await call.live.shelf.read(query)
+    if query.key:
+        call.live.sample(query.key)
     items = [
         {"id": item.id, "version": item.version, "values": values_of(definition, item)}
         for item in found[:limit]
@@ -143,7 +145,14 @@ async def edit_record(call: Call) -> web.Response:
 
 async def delete_record(call: Call) -> web.Response:
     """Delete a record. Its id can then be used again."""
-    await call.recorder.delete(await _located(call), _if_match(call.request))
+    try:
+        await call.recorder.delete(await _located(call), _if_match(call.request))
+    except Refused as error:
+        if error.status == 404 and call.live.shelf.model.capped:
+            # The follower may still hold what the leader has pushed off, and uncover it one day.
+            id, owner, key = call.probes()[0]
+            await call.live.follow(call.live.shelf, [tombstone(id, owner, now(), key)])
+        raise
     return web.Response(status=204)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 import time
@@ -164,6 +165,9 @@ async def serve(settings: Settings, role: str | None) -> None:
     async with Store(settings) as store:
         service = Service(store, role)
         runner, site = await listen(service)
+        # Requests make many short-lived objects and no cycles: collect seldom, and not the modules.
+        gc.freeze()
+        gc.set_threshold(50_000)
         log.info("ready", listen=site.name, role=role or "both", lists=len(store.lists))
         notify("READY=1")
         while not stop.is_set():

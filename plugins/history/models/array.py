@@ -45,7 +45,7 @@ class ArrayModel(Model):
             await documents.index(self.collection, *map(self._path, fields))
         await documents.index(self.collection, "_gone.until", sparse=True)
         # By the document's last write: an index on the items' times would remove it with the first.
-        await documents.expire(self.collection, "_ts", definition.keepday or None)
+        await documents.expire(self.collection, "_written", definition.keepday or None)
         await documents.expire(self.deleted, "s.x", 0)
 
     async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
@@ -62,7 +62,7 @@ class ArrayModel(Model):
         earlier = await documents.find(self.deleted, (item.ref for item in items))
         if earlier:
             probes = [Probe(item.id, item.owner) for item in earlier.values()]
-            holders = self._lists(await self._load(self._holding(probes)))
+            holders = self._lists(await self._load(self._holding(probes, probes)))
             tombstone = {item.id: item for item in earlier.values()}
             held = {
                 key: [tombstone[id] for id in held.items if id in tombstone]
@@ -112,7 +112,7 @@ class ArrayModel(Model):
             "arrayData": [capped.entry_of(item) for item in reversed(items)],
             "_gone": {"until": hour + MEMORY, "ids": ids} if ids else {},
             "_floor": held.floor,
-            "_ts": hour,
+            "_written": hour,
             "_rev": (match["_rev"] or 0) + 1,
         }
         encoded = bson.encode(fields, codec_options=self.collection.codec_options)
@@ -121,9 +121,10 @@ class ArrayModel(Model):
         return UpdateOne(match, {"$set": RawBSONDocument(encoded)}, upsert=True)
 
     async def find(self, probes: Sequence[Probe]) -> dict[str, Item]:
+        foreign = [probe for probe in probes if capped.needs_search(self.definition, probe)]
         by_key, by_id = await asyncio.gather(
             self._load_keys({probe.key for probe in probes if probe.key}),
-            self._load(self._holding(probes)),
+            self._load(self._holding(probes, foreign)),
         )
         lists = self._lists(by_key | by_id)
         found = {item.ref: item for key in by_id for item in lists[key].items.values()}
@@ -162,16 +163,15 @@ class ArrayModel(Model):
     def _match(self, key: Key) -> Document:
         return self._all(zip(self.definition.keyfields, key, strict=True))
 
-    def _holding(self, probes: Sequence[Probe]) -> Document:
-        """The documents that may hold these items, whoever wrote them."""
+    def _holding(self, probes: Sequence[Probe], foreign: Sequence[Probe]) -> Document:
+        """The documents that may hold these items. `foreign` ones are sought by `idfield` too."""
         definition = self.definition
         ids: list[Any] = [probe.ref for probe in probes]
         ids += [ObjectId(probe.id) for probe in probes if ObjectId.is_valid(probe.id)]
         clauses: list[Document] = [{"arrayData._id": {"$in": ids}}]
-        for probe in probes:
-            if definition.idfield and not probe.key:
-                owner = [(definition.pidfield, probe.owner)] if probe.owner else []
-                clauses.append(self._all([(definition.idfield, probe.id), *owner]))
+        for probe in foreign if definition.idfield else ():
+            owner = [(definition.pidfield, probe.owner)] if probe.owner else []
+            clauses.append(self._all([(definition.idfield, probe.id), *owner]))
         return {"$or": clauses}
 
     async def _load(self, match: Document) -> Found:

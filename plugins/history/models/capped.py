@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from pcdc_plugins.history.definition import Definition
-from pcdc_plugins.history.items import Item, Key, State, expiry, id_and_owner, time_of
+from pcdc_plugins.history.items import Item, Key, Probe, State, expiry, id_and_owner, time_of
 from pcdc_plugins.history.models.base import Query
 from pcdc_plugins.history.values import Record, order_of, text_of, typed, unpack
 
@@ -87,6 +87,11 @@ def entry_of(item: Item) -> Record:
 def own_item(entry: Record, key: Key, time: datetime) -> Item:
     id, owner = id_and_owner(unpack(entry["_id"]))
     return Item(id, owner, entry["_v"], State.LISTED, time, key, entry["_o"], entry, None, entry)
+
+
+def needs_search(definition: Definition, probe: Probe) -> bool:
+    """Whether it could be a foreign item, of unknown key. Those have owners if any item does."""
+    return probe.key is None and bool(probe.owner) == bool(definition.pidfield)
 
 
 def foreign_item(

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from bson import ObjectId
-from pymongo import UpdateOne
+from pymongo import InsertOne, UpdateOne
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import BulkWriteError, OperationFailure
 
@@ -15,6 +15,7 @@ from pcdc_plugins.history.values import pack, typed, unpack
 
 Collection = AsyncCollection[Any]
 Document = dict[str, Any]
+Upsert = UpdateOne | InsertOne[Document]
 
 _DUPLICATE_KEY = 11000
 _NAMESPACE_EXISTS = 48
@@ -62,7 +63,7 @@ def any_form(text: str) -> Document:
     return {"$in": [*forms, ObjectId(text)] if ObjectId.is_valid(text) else forms}
 
 
-async def collisions(collection: Collection, operations: Sequence[UpdateOne]) -> list[int]:
+async def collisions(collection: Collection, operations: Sequence[Upsert]) -> list[int]:
     """Run upserts. Returns the places of those that found their `_id` but not their condition."""
     try:
         if operations:
@@ -105,19 +106,19 @@ async def keep_newest(
     """Raise the fields of each ref's document to those given. Returns the refs of failed guards."""
     lost = set()
     while changes:
-        upserts = [
-            UpdateOne(
-                {"_id": ref, "s.v": {"$lte": guards[ref]}} if ref in guards else {"_id": ref},
-                {"$max": fields},
-                upsert=True,
-            )
-            for ref, fields in changes
-        ]
+        upserts = [_upsert(ref, fields, guards.get(ref)) for ref, fields in changes]
         failed = [changes[place] for place in await collisions(collection, upserts)]
         lost |= {ref for ref, _ in failed if ref in guards}
         # With no guard, a collision is two first writes racing, and ours may be the newer.
         changes = [change for change in failed if change[0] not in guards]
     return lost
+
+
+def _upsert(ref: str, fields: Document, guard: int | None) -> Upsert:
+    if guard == -1:  # the same as below, at a third of the cost
+        return InsertOne({"_id": ref} | fields)
+    match = {"_id": ref} if guard is None else {"_id": ref, "s.v": {"$lte": guard}}
+    return UpdateOne(match, {"$max": fields}, upsert=True)
 
 
 async def find(collection: Collection, refs: Iterable[str]) -> dict[str, Item]:

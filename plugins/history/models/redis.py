@@ -123,7 +123,11 @@ class RedisModel(Model):
             notes = await self._notes(probe.ref for probe in probes)
             keys = {key for _, _, key in notes.values() if key}
             keys |= {probe.key for probe in probes if probe.key}
-            keys |= await self._search([probe for probe in probes if not probe.key])
+            noted = {probe.id for probe in probes if probe.ref in notes}
+            unknown = [probe for probe in probes if probe.id not in noted]
+            keys |= await self._search(
+                [p for p in unknown if capped.needs_search(self.definition, p)]
+            )
             lists, _ = await self._load(keys)
         listed = {item.ref: item for held in lists.values() for item in held.items.values()}
         found = {}
@@ -238,7 +242,7 @@ class RedisModel(Model):
                 # that place and this id in the entry, before either can shift.
                 copies[text] += 1
                 digest = hashlib.sha256(f"{key}{copies[text]}".encode() + text).hexdigest()[:24]
-                id = text_of(entry.get("id")) or digest
+                id = text_of(entry.get("id", entry.get("_id"))) or digest
                 order, time = f"{below}{place:010}", time_of(now())
                 item = capped.foreign_item(
                     self.definition, entry, key, id=id, order=order, time=time

@@ -4,6 +4,8 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from pymongo import DeleteMany
+
 from pcdc_plugins.history.definition import Definition
 from pcdc_plugins.history.items import MEMORY, Item, Key, Probe, State, ago, expiry
 from pcdc_plugins.history.models import documents
@@ -47,13 +49,12 @@ class SingleModel(Model):
         if query.key is not None:
             match["s.k"] = pack(query.key)
         match["s.o"] = {"$gt": query.above} | ({"$lt": query.below} if query.below else {})
-        if self.definition.keepday:
-            match["s.t"] = {"$not": {"$lt": expiry(self.definition.keepday)}}
         found = self.collection.find(
-            match,
+            match | self._unexpired(),
             sort=[("s.o", 1 if query.ascending else -1)],
             skip=query.skip,
             limit=query.limit,
+            hint=None if query.key is None else [("s.k", 1), ("s.o", 1)],  # spares the planning
             batch_size=min(query.limit + 1, 10_000),
         )
         return [documents.item_of(document) for document in await found.to_list()]
@@ -66,11 +67,29 @@ class SingleModel(Model):
 
     async def tidy(self) -> None:
         """Trim to twice `maxlength`, so that deletes still have older items to uncover."""
-        settled = {"$lt": ago(MEMORY)}
-        while note := await self.collection.find_one({"trim": settled}, {"s.k": 1}):
-            key, keep = note["s"].get("k"), 2 * self.definition.maxlength
-            if key is not None and keep:
-                for last in await self.read(Query(unpack(key), limit=1, skip=keep - 1)):
-                    surplus = {"s.k": key, "s.o": {"$lt": last.order}, "s.t": settled}
-                    await self.collection.delete_many(surplus)
-            await self.collection.update_one({"_id": note["_id"]}, {"$unset": {"trim": ""}})
+        settled, keep = {"$lt": ago(MEMORY)}, 2 * self.definition.maxlength
+        while notes := await self.collection.find({"trim": settled}, ["s.k"], limit=500).to_list():
+            keys = list({note["s"]["k"] for note in notes if "k" in note["s"]})
+            surplus = [
+                DeleteMany({"s.k": key, "s.o": {"$lt": last}, "s.t": settled})
+                for key, last in (await self._orders_at(keys, keep) if keep else [])
+            ]
+            if surplus:
+                await self.collection.bulk_write(surplus, ordered=False)
+            seen = {"_id": {"$in": [note["_id"] for note in notes]}}
+            await self.collection.update_many(seen, {"$unset": {"trim": ""}})
+
+    async def _orders_at(self, keys: list[str], place: int) -> list[tuple[str, str]]:
+        """Of each list that is so long, the order of the item at that place, counted from 1."""
+        stages: list[Document] = [
+            {"$match": {"s.k": {"$in": keys}} | self._unexpired()},
+            {"$sort": {"s.k": -1, "s.o": -1}},
+            {"$group": {"_id": "$s.k", "first": {"$firstN": {"input": "$s.o", "n": place}}}},
+            {"$project": {"at": {"$arrayElemAt": ["$first", place - 1]}}},
+        ]
+        found = await (await self.collection.aggregate(stages)).to_list()
+        return [(held["_id"], held["at"]) for held in found if "at" in held]
+
+    def _unexpired(self) -> Document:
+        days = self.definition.keepday
+        return {"s.t": {"$gte": expiry(days)}} if days else {}

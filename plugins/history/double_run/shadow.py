@@ -1,0 +1,159 @@
+"""A process's background work on the follower. It is dropped before it could delay a caller."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import structlog
+
+from pcdc_async import SetupError
+from pcdc_plugins.history import metrics
+from pcdc_plugins.history.double_run.compare import Difference, compare_list, lasting
+from pcdc_plugins.history.errors import Refused, Unavailable
+from pcdc_plugins.history.items import Item, Key
+from pcdc_plugins.history.models.documents import Collection
+from pcdc_plugins.history.settings import Settings
+from pcdc_plugins.history.shelf import PAGE, Shelf
+from pcdc_plugins.history.values import to_json
+
+KEYS_SHOWN = 20
+_ITEM_BYTES = 1000  # what the objects of an item take, besides their text
+_MAX_CHECKS = 32
+_HANDOVER_WAIT = 1.0
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Write:
+    shelf: Shelf
+    items: Sequence[Item]
+    size: int
+    deadline: float
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Shadow:
+    def __init__(self, hid: int, settings: Settings) -> None:
+        self.hid, self.settings = hid, settings
+        self._queue: deque[_Write] = deque()
+        self.waiting = 0
+        """The bytes that are queued or being written."""
+        self._worker: asyncio.Task[None] | None = None
+        self._failing = False
+        self._checks: set[asyncio.Task[None]] = set()
+        self._next_check = 0.0
+        self._total, self._unreported = Counter[str](), Counter[str]()
+        self._mismatches: deque[Key] = deque(maxlen=KEYS_SHOWN)
+
+    async def write(self, shelf: Shelf | None, items: Sequence[Item], wait: bool) -> None:
+        """Queue the items. `wait` is for the moments when either side may be the next to lead."""
+        size = len(to_json([item.record or item.fields for item in items]))
+        size += _ITEM_BYTES * len(items)
+        if shelf is None or (
+            self.waiting and self.waiting + size > self.settings.shadow_queue_bytes
+        ):
+            self._count("dropped", len(items))
+            return
+        write = _Write(shelf, items, size, time.monotonic() + self.settings.shadow_timeout)
+        self._queue.append(write)
+        self._resize(size)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        if wait and not self._failing:
+            try:
+                await asyncio.wait_for(write.done.wait(), _HANDOVER_WAIT)
+            except TimeoutError:
+                self._failing = True
+
+    async def _work(self) -> None:
+        while self._queue:
+            shelf, group, items = self._queue[0].shelf, [], list[Item]()
+            while self._queue and self._queue[0].shelf is shelf and len(items) < PAGE:
+                group.append(write := self._queue.popleft())
+                if write.deadline > time.monotonic():
+                    items += write.items
+                else:
+                    self._count("dropped", len(write.items))
+            try:
+                if items:
+                    async with asyncio.timeout(self.settings.shadow_timeout):
+                        await shelf.write(items)
+                    self._failing = False
+            except Exception as error:
+                self._drop(error, len(items))
+            except asyncio.CancelledError:
+                self._count("dropped", len(items))
+                raise
+            for write in group:
+                self._resize(-write.size)
+                write.done.set()
+
+    def sample(self, leader: Shelf, follower: Shelf, key: Key) -> None:
+        """Compare this key's two lists, unless enough have been compared lately."""
+        rate, moment = self.settings.shadow_samples, time.monotonic()
+        if rate and moment >= self._next_check and len(self._checks) < _MAX_CHECKS:
+            # After a quiet spell, a second's worth may come at once.
+            self._next_check = max(self._next_check, moment - 1) + 1 / rate
+            self._checks.add(task := asyncio.create_task(self._check(leader, follower, key)))
+            task.add_done_callback(self._checks.discard)
+
+    async def _check(self, leader: Shelf, follower: Shelf, key: Key) -> None:
+        async def look() -> list[Difference]:
+            async with asyncio.timeout(self.settings.shadow_timeout):
+                return await compare_list(leader, follower, key)
+
+        try:
+            differences = await lasting(await look(), look)
+        except Exception as error:
+            self._drop(error, 1)
+            return
+        self._count("mismatched" if differences else "matched", 1)
+        if differences and key not in self._mismatches:
+            self._mismatches.append(key)
+        matched, mismatched = self._total["matched"], self._total["mismatched"]
+        metrics.MATCH_RATE.labels(self.hid).set(matched / (matched + mismatched))
+
+    async def report(self, progress: Collection) -> None:
+        """Add what this process has seen since last time to what `double-run status` shows."""
+        counts, keys = self._unreported.copy(), list(self._mismatches)
+        if counts:
+            latest = {"mismatches": {"$each": keys, "$slice": -KEYS_SHOWN}}
+            await progress.update_one({"_id": self.hid}, {"$inc": counts, "$push": latest})
+            self._unreported -= counts
+            self._mismatches.clear()
+
+    async def close(self) -> None:
+        """Give the queue its last chance."""
+        for check in self._checks:
+            check.cancel()
+        if self._worker:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._worker, self.settings.shadow_timeout)
+        self._count("dropped", sum(len(write.items) for write in self._queue))
+
+    def _drop(self, error: BaseException, count: int) -> None:
+        self._count("dropped", count)
+        if not self._failing:
+            ours = isinstance(error, Unavailable | Refused | SetupError)  # others may quote records
+            reason = str(error) if ours else type(error).__name__
+            log.warning("dropping shadow work", hid=self.hid, reason=reason)
+        self._failing = True
+
+    def _count(self, outcome: str, count: int) -> None:
+        if count:
+            self._total[outcome] += count
+            self._unreported[outcome] += count
+            metrics.SHADOW[outcome].labels(self.hid).inc(count)
+
+    def _resize(self, change: int) -> None:
+        self.waiting += change
+        metrics.SHADOW_QUEUE.labels(self.hid).set(self.waiting)
+
+    def announce(self, state: int) -> None:
+        metrics.STATE.labels(self.hid).set(state)
+        for counter in metrics.SHADOW.values():
+            counter.labels(self.hid)

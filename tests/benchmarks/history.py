@@ -1,0 +1,202 @@
+"""The history store's figures: python -m tests.benchmarks.history [batches] [http] [scale] [shadow]
+
+Lists have a maxlength of 20 and are full when timing starts. There are 30 writes to a read.
+"""
+
+import asyncio
+import json
+import random
+import signal
+import sys
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+from unittest import mock
+
+import uvloop
+from pymongo import WriteConcern
+
+from pcdc_plugins.history.models import single
+from pcdc_plugins.history.models.base import Query
+from pcdc_plugins.history.servers import MongoServer
+from tests.benchmarks.history_load import (
+    KEYS,
+    WRITES_TO_A_READ,
+    Connection,
+    game,
+    latency,
+    mixed_load,
+    percentiles,
+)
+from tests.history.rig import Rig
+from tests.support.valkey import ValkeyServer
+
+LIST = {"valuefields": ["mpid", "at"], "maxlength": 20}
+MODELS = {1: "mongosinglemodel", 2: "mongoarraymodel"}
+BATCH, WORKERS = 500, 4
+
+
+async def fill(rig):
+    """20 items for each key, in both models."""
+    for hid, type in MODELS.items():
+        await rig.define(LIST, hid=hid, type=type)
+    feed = await rig.feed(*MODELS)
+    for first in range(0, KEYS, 250):
+        await feed([game() | {"pid": pid} for pid in range(first, first + 250) for _ in range(20)])
+    await feed.handler.stop()
+
+
+async def writes_a_second(write, read, size, seconds=4, then=None):
+    """WORKERS tasks each write `size` rows at a time."""
+    written = reads = 0
+
+    async def worker():
+        nonlocal written, reads
+        while time.monotonic() < start + seconds:
+            await write([game() for _ in range(size)])
+            written += size
+            while reads < written // WRITES_TO_A_READ:
+                reads += 1
+                await read(random.randrange(KEYS))
+
+    start = time.monotonic()
+    await asyncio.gather(*(worker() for _ in range(WORKERS)))
+    if then:
+        await then()
+    return written / (time.monotonic() - start)
+
+
+async def batches(rig):
+    for _ in range(2):  # to twice maxlength, from where each write has an item trimmed
+        await fill(rig)
+    plain = rig.store.clusters.mongo().plain
+    await plain.insert_many({"_id": n, "items": [game() for _ in range(20)]} for n in range(KEYS))
+
+    def baseline(collection):
+        async def push(rows):
+            change = {"$push": {"items": {"$each": rows, "$slice": -20}}}
+            await collection.update_one({"_id": rows[0]["pid"]}, change, upsert=True)
+
+        return writes_a_second(push, lambda pid: collection.find_one({"_id": pid}), 1)
+
+    async def ours(hid):
+        shelf = rig.store.lists[hid].shelf
+
+        async def trim():  # now, and on the clock, and not in two hours
+            with mock.patch.object(single, "MEMORY", timedelta()):
+                await shelf.tidy()
+
+        def read(pid):
+            return shelf.read(Query((str(pid),), limit=20))
+
+        return await writes_a_second(await rig.feed(hid), read, BATCH, then=trim)
+
+    runs = {
+        "one $push a call": lambda: baseline(plain),
+        "the same, unjournaled": lambda: baseline(
+            plain.with_options(write_concern=WriteConcern(1))
+        ),
+        **{type: lambda hid=hid: ours(hid) for hid, type in MODELS.items()},
+    }
+    rounds = [{name: await run() for name, run in runs.items()} for _ in range(3)]
+    rates = {name: sorted(r[name] for r in rounds)[1] for name in runs}
+    durable, unjournaled, *_ = rates.values()
+    print(f"Batches of {BATCH} from {WORKERS} workers, median of 3 (target: 2.5x the baseline)")
+    for name, rate in rates.items():
+        ratios = f"{rate / durable:.1f}x the baseline, {rate / unjournaled:.1f}x the unjournaled"
+        print(f"  {name:<22} {rate:>7,.0f} writes/s  {ratios}")
+
+
+async def http(rig):
+    await fill(rig)
+    ports = [(await rig.serve()).port for _ in range(2)]
+    print("HTTP, two processes (target: 220,000 writes a minute)")
+    for hid, type in MODELS.items():
+        for records, connections in (1, 256), (30, 16), (1, 1):
+            load = {"connections": connections, "records": records}
+            rate, writes, reads = await mixed_load(ports, hid, 8 if connections > 1 else 5, **load)
+            print(f"  {type}, {records} a request, {connections} connections: {rate:,.0f} a minute")
+            print(f"    write {latency(writes)}; read {latency(reads)}")
+
+
+async def scale(rig):
+    await fill(rig)
+    server = await rig.serve()
+    connection = await Connection.to(server.port)
+
+    async def reads(hid, blocks):
+        seconds = []
+        for _ in range(3500):
+            block, pid = random.randrange(blocks), random.randrange(KEYS)
+            took, reply = await connection.call("GET", f"{hid}?pid={block * KEYS + pid}")
+            assert len(json.loads(reply)["items"]) == 20
+            seconds.append(took)
+        return seconds[500:]
+
+    def grow(hid):
+        """Fifty times as many keys and items, copied within the server to save ten minutes."""
+        collection = rig.mongo[f"history_{hid}"]
+        collection.aggregate([{"$out": "first"}])
+        for block in range(1, 50):
+            pid = {"$add": [{"$toInt": "$s.k" if hid == 1 else "$pid"}, block * KEYS]}
+            if hid == 1:
+                fields = {"_id": {"$concat": [f"{block}-", "$_id"]}, "s.k": {"$toString": pid}}
+            else:
+                own = {"_id": {"$concat": [f"{block}-", "$$this._id"]}}
+                items = {"$map": {"input": "$arrayData", "in": {"$mergeObjects": ["$$this", own]}}}
+                fields = {"_id": {"$toString": pid}, "pid": pid, "arrayData": items}
+            into = {"into": collection.name, "whenMatched": "fail"}
+            rig.mongo.first.aggregate([{"$set": fields}, {"$merge": into}])
+        rig.mongo.client.admin.command("fsync")
+        stats = rig.mongo.command("collStats", collection.name)
+        return stats["storageSize"] + stats["totalIndexSize"]
+
+    print("Reading a random key's 20 items over HTTP, one connection (target: flat)")
+    small = {hid: await reads(hid, 1) for hid in MODELS}
+    for hid, type in MODELS.items():
+        size = await asyncio.to_thread(grow, hid)
+        large = await reads(hid, 50)
+        ratio = percentiles(large)[0] / percentiles(small[hid])[0]
+        print(f"  {type}, 100,000 items: {latency(small[hid])}")
+        print(f"  {type}, 5,000,000 items: {latency(large)}; p50 {ratio:.2f}x; {size / 1e6:.0f} MB")
+
+
+async def shadow(rig):
+    with ValkeyServer() as valkey, MongoServer() as new:
+        rig.configure(clusters={"new": new.url()}, timeout=3, shadow_timeout=5)
+        await rig.define(LIST, rig.on_redis(valkey), hid=1)
+        await rig.define(LIST, hid=2, mongoCluster="new")
+        await rig.run("double-run", "start", 1, 2)
+        server = await rig.serve()
+        await mixed_load([server.port], 1, 8, connections=16, records=100)
+
+        print("Redis shadowed on MongoDB, 300 requests a second (target: p99 at most 1.2x)")
+        healthy = None
+        for name, harm in ("healthy", 0), ("frozen", signal.SIGSTOP), ("killed", signal.SIGKILL):
+            new.process.send_signal(harm)
+            _, writes, reads = await mixed_load([server.port], 1, 20, connections=32, rate=300)
+            p99 = percentiles(writes + reads)[1]
+            healthy = healthy or p99
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            memory = int(status.partition("VmRSS:")[2].split()[0]) / 1024
+            print(f"  {name:<8} {latency(writes + reads)}; {p99 / healthy:.2f}x; {memory:.0f} MiB")
+
+
+PARTS = {part.__name__: part for part in (batches, http, scale, shadow)}
+
+
+async def _run(part):
+    with MongoServer() as mongo, tempfile.TemporaryDirectory() as folder:
+        async with Rig(mongo, Path(folder)) as rig:
+            await part(rig)
+
+
+def main(parts=()):
+    random.seed(0)
+    for name in parts or PARTS:
+        uvloop.run(_run(PARTS[name]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
