@@ -79,7 +79,12 @@ class Service:
                 log.warning(risk, capture=capture.name)
 
     def _http(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return contextlib.nullcontext()
+        # `--once` often shares its config with a service, which has the port.
+        if not self.node.settings.http or self._once:
+            return contextlib.nullcontext()
+        from pcdc_async.web.server import serving  # aiohttp is slow to import, and large
+
+        return serving(self.node.settings.http, self.node, self.masters)
 
     def _announce(self) -> None:
         guarantees = {capture.name: capture.barrier.guarantee for capture in self.node.captures}

@@ -1,0 +1,1 @@
+"""The listener of `[http]`: metrics, health checks and a read-only page."""

@@ -1,0 +1,133 @@
+"""A daemon's view of its captures: the database's status, and what only this process knows."""
+
+import asyncio
+import re
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import structlog
+
+from pcdc_async import metrics
+from pcdc_async.errors import SetupError
+from pcdc_async.master import Master
+from pcdc_async.mysql.failures import DatabaseError
+from pcdc_async.status.model import BlockedBy, Status
+from pcdc_async.status.reading import blank, read_lag, read_progress
+from pcdc_async.status.verdict import duration, judge
+
+log = structlog.get_logger()
+
+HISTORY_SECONDS = 600
+SAMPLE_EVERY = 5
+
+_FRESH_FOR = 1.0
+_ANSWER_WITHIN = 1.5
+_SILENT_AFTER = 5.0
+_STALE_AFTER = 60.0
+_HELD_AFTER = 0.5
+_TROUBLE_AFTER = 2.0
+
+Point = tuple[float, float | None, float]
+"""A time, the lag without the first load, and the rows that this process had delivered by then."""
+
+
+@dataclass(slots=True)
+class _Reading:
+    task: asyncio.Task[None]
+    began: float
+
+
+class Monitor:
+    """Reads one capture's status when asked, and answers in time whatever MySQL does."""
+
+    def __init__(self, master: Master, turns: asyncio.Semaphore) -> None:
+        self.capture = master.capture
+        self.history: deque[Point] = deque(maxlen=HISTORY_SECONDS // SAMPLE_EVERY)
+        self._sealers = list(master.sealers.values())
+        self._turns = turns
+        self._reading: _Reading | None = None
+        self._last, self._last_at = blank(self.capture), float("-inf")
+        self._activity = 0.0
+
+    async def status(self) -> Status:
+        now = time.monotonic()
+        if not self._reading or (self._reading.task.done() and now > self._last_at + _FRESH_FOR):
+            self._reading = _Reading(asyncio.create_task(self._read()), now)
+        task, began = self._reading.task, self._reading.began
+        await asyncio.wait([task], timeout=max(began + _ANSWER_WITHIN - now, 0))
+        waited = time.monotonic() - began
+        if task.done() or (waited < _SILENT_AFTER and now < self._last_at + _STALE_AFTER):
+            return self._last
+        status = blank(self.capture)
+        address = self.capture.node.database.settings.address
+        status.error = f"MySQL at {address} has not answered for {duration(waited)}"
+        return self._judged(status)
+
+    async def sample(self) -> None:
+        """Add a point to the plots. A quiet capture costs no query."""
+        last, before = self._last, self._activity
+        self._activity = self._rows() + sum(sealer.activity for sealer in self._sealers)
+        is_quiet = self._activity == before and not (last.lag_seconds or last.is_stalled)
+        if is_quiet and self.history and not self._stalls() and not self._blocker():
+            self.history.append(self.point(0))
+        else:
+            self.history.append(self.point((await self.status()).live_lag_seconds))
+
+    def point(self, lag: float | None) -> Point:
+        return round(time.monotonic(), 2), lag, self._rows()
+
+    async def close(self) -> None:
+        if self._reading:
+            self._reading.task.cancel()
+            await asyncio.wait([self._reading.task], timeout=_ANSWER_WITHIN)
+
+    async def _read(self) -> None:
+        status = blank(self.capture)
+        try:
+            async with self._turns:
+                await read_lag(self.capture, status, *await read_progress(self.capture, status))
+        except (DatabaseError, SetupError) as error:
+            status.error = str(error)
+        except Exception as error:  # watching a capture must never stop it
+            log.exception("reading the status has failed", capture=self.capture.name)
+            status.error = f"reading the status has failed with {type(error).__name__}: see the log"
+        self._last, self._last_at = self._judged(status), time.monotonic()
+
+    def _judged(self, status: Status) -> Status:
+        status.guarantee, status.blocked_by = self.capture.barrier.guarantee, self._blocker()
+        for failure in status.failures:
+            failure.error = self._without_row_values(failure.error)
+        judge(status, self.capture.settings, self.capture.node.timer.interval, self._stalls())
+        return status
+
+    def _blocker(self) -> BlockedBy | None:
+        for sealer in self._sealers:
+            if sealer.blocker and time.monotonic() - (sealer.held_since or 0) > _HELD_AFTER:
+                return BlockedBy.of(sealer.blocker)
+        return None
+
+    def _stalls(self) -> list[str]:
+        capture = self.capture
+        stalls = [
+            str(trouble.error)
+            for (name, _), trouble in capture.node.health.troubles.items()
+            if name == capture.name and time.monotonic() - trouble.since > _TROUBLE_AFTER
+        ]
+        if (running := capture.delivery.calls.longest) > capture.settings.lease:
+            stalls.append(
+                f"a handler call has not returned for {duration(running)}; it is cancelled after "
+                f"{duration(capture.settings.handler_timeout)}"
+            )
+        return stalls
+
+    def _without_row_values(self, stored: str) -> str:
+        """A stored error may quote its batch. Only a node that saw it can take that out."""
+        for text, redacted in self.capture.delivery.recent_errors:
+            if text == stored:
+                return redacted
+        kind = re.match(r"\w+(?=: )", stored)
+        return f"{kind[0] if kind else 'an error'} (`pcdc-async status` shows its text)"
+
+    def _rows(self) -> float:
+        return metrics.count_of(metrics.ROWS, self.capture.name)
