@@ -1,0 +1,46 @@
+# Prometheus rules for pcdc-async, scraped as the job "pcdc-async". docs/operations.md says what
+# to do about each. All nodes report the same status, so `max without` makes one alert of them.
+groups:
+  - name: pcdc-async
+    rules:
+      - alert: PcdcDown
+        expr: max without (instance) (up{job="pcdc-async"}) == 0 or absent(up{job="pcdc-async"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No pcdc-async node answers, so nothing is delivered.
+
+      - alert: PcdcNodeDown
+        expr: up{job="pcdc-async"} == 0 and on (job) max by (job) (up{job="pcdc-async"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. The other nodes do its work."
+
+      - alert: PcdcStalled
+        expr: max without (instance) (pcdc_stalled) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.capture }} is stalled. /readyz and `pcdc-async status` say why."
+
+      # Not pcdc_lag_seconds, which during a first load is the age of the oldest row.
+      - alert: PcdcLagging
+        expr: max without (instance) (pcdc_live_lag_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.capture }} is {{ $value | humanizeDuration }} behind."
+
+      - alert: PcdcErrors
+        expr: sum without (instance) (increase(pcdc_errors_total[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.capture }} keeps meeting {{ $labels.kind }} errors. See the log."
+
+      - alert: PcdcDeadLetters
+        expr: max without (instance) (pcdc_dead_letters) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.capture }} has set aside {{ $value }} rows. See `dead-letters list`."

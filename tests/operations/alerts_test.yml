@@ -1,0 +1,72 @@
+rule_files: [../../deploy/alerts.yml]
+
+tests:
+  - name: one node down is a warning, and all are critical
+    interval: 1m
+    input_series:
+      - { series: 'up{job="pcdc-async", instance="a"}', values: 0x30 }
+      - { series: 'up{job="pcdc-async", instance="b"}', values: 1x15 0x15 }
+    alert_rule_test:
+      - { eval_time: 12m, alertname: PcdcDown }
+      - eval_time: 12m
+        alertname: PcdcNodeDown
+        exp_alerts:
+          - exp_labels: { job: pcdc-async, instance: a, severity: warning }
+            exp_annotations: { summary: a does not answer. The other nodes do its work. }
+      - { eval_time: 20m, alertname: PcdcNodeDown }
+      - eval_time: 20m
+        alertname: PcdcDown
+        exp_alerts: &down
+          - exp_labels: { job: pcdc-async, severity: critical }
+            exp_annotations: { summary: "No pcdc-async node answers, so nothing is delivered." }
+
+  - name: no target at all
+    interval: 1m
+    alert_rule_test:
+      - { eval_time: 3m, alertname: PcdcDown, exp_alerts: *down }
+
+  - name: a first load, a short stall and one error wake nobody
+    interval: 1m
+    input_series:
+      - { series: 'pcdc_lag_seconds{capture="orders"}', values: 9000000x30 }
+      - { series: 'pcdc_live_lag_seconds{capture="orders"}', values: 3x30 }
+      - { series: 'pcdc_stalled{capture="orders"}', values: 0x16 1x3 }
+      - { series: 'pcdc_errors_total{capture="orders", kind="handler"}', values: 0 1x30 }
+      - { series: 'pcdc_dead_letters{capture="orders"}', values: 0x30 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: PcdcLagging }
+      - { eval_time: 20m, alertname: PcdcStalled }
+      - { eval_time: 20m, alertname: PcdcErrors }
+      - { eval_time: 20m, alertname: PcdcDeadLetters }
+
+  - name: lasting trouble gives one alert of each kind, however many nodes see it
+    interval: 1m
+    input_series:
+      - { series: 'pcdc_stalled{capture="orders", instance="a"}', values: 1x30 }
+      - { series: 'pcdc_stalled{capture="orders", instance="b"}', values: 1x30 }
+      - { series: 'pcdc_live_lag_seconds{capture="orders", instance="a"}', values: 0+60x30 }
+      - { series: 'pcdc_live_lag_seconds{capture="orders", instance="b"}', values: 0+60x30 }
+      - { series: 'pcdc_errors_total{capture="orders", kind="handler", instance="a"}', values: 0+2x30 }
+      - { series: 'pcdc_dead_letters{capture="orders", instance="a"}', values: 2x30 }
+      - { series: 'pcdc_dead_letters{capture="orders", instance="b"}', values: 2x30 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: PcdcStalled
+        exp_alerts:
+          - exp_labels: { capture: orders, severity: critical }
+            exp_annotations: { summary: orders is stalled. /readyz and `pcdc-async status` say why. }
+      - eval_time: 20m
+        alertname: PcdcLagging
+        exp_alerts:
+          - exp_labels: { capture: orders, severity: warning }
+            exp_annotations: { summary: orders is 20m 0s behind. }
+      - eval_time: 20m
+        alertname: PcdcErrors
+        exp_alerts:
+          - exp_labels: { capture: orders, kind: handler, severity: warning }
+            exp_annotations: { summary: orders keeps meeting handler errors. See the log. }
+      - eval_time: 20m
+        alertname: PcdcDeadLetters
+        exp_alerts:
+          - exp_labels: { capture: orders, severity: warning }
+            exp_annotations: { summary: orders has set aside 2 rows. See `dead-letters list`. }
