@@ -66,7 +66,9 @@ class Clusters:
         if url not in self._mongo:
             wait = max(1, int(self.settings.timeout * 1000))
             # Without the journal, a crash of the server loses writes that it has acknowledged.
-            usual: dict[str, Any] = {"w": "majority", "journal": True}
+            # `w` is left to the server, where a replica set's default is a majority: a standalone
+            # 8.0 that is asked for a majority answers before its journal is written.
+            usual: dict[str, Any] = {"journal": True}
             usual |= {"serverSelectionTimeoutMS": wait, "connectTimeoutMS": wait}
             given = {option.lower() for option in parse_qs(url.partition("?")[2])}
             options = {key: value for key, value in usual.items() if key.lower() not in given}

@@ -55,7 +55,7 @@ class Entity(_Strict):
 
 class Definition(_Strict):
     hid: int = Field(ge=0, lt=2**63)
-    name: str = Field("", pattern=r"^([^\W\d][\w.-]{0,99})?$")
+    name: str = ""
     type: Literal["mongosinglemodel", "mongoarraymodel", "redismodel", "mysqlmodel"]
     keyfields: list[Name] = Field(min_length=1, max_length=16)
     valuefields: list[Name]
@@ -103,6 +103,8 @@ class Definition(_Strict):
         return self
 
     def _problems(self) -> Iterator[str]:
+        if self.name and not re.fullmatch(r"[^\W\d][\w.-]{0,99}", self.name):
+            yield "name must start with a letter, and hold up to 100 letters, digits, '_', '.', '-'"
         for fields in self.keyfields, *self.indexes:
             if len(set(fields)) < len(fields):
                 yield "keyfields or indexes name a field twice"

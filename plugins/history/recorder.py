@@ -156,9 +156,8 @@ class Recorder:
             # What stays as it was goes too: this may be the retry of a write that was cut off.
             current = [portable(shelf.definition, item) for item in stored.values() if item.fields]
             current = [item for item in current if item.ref not in changes]
-            await self.live.follow(
-                shelf, current + [i for i in changes.values() if i.ref not in lost]
-            )
+            current += [item for ref, item in changes.items() if ref not in lost]
+            await self.live.follow(shelf, current)
             steps = [step for ref, step in authors.items() if ref in lost] + later
 
 

@@ -4,6 +4,7 @@ Lists have a maxlength of 20 and are full when timing starts. There are 30 write
 """
 
 import asyncio
+import gc
 import json
 import random
 import signal
@@ -11,12 +12,14 @@ import sys
 import tempfile
 import time
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import uvloop
 from pymongo import WriteConcern
 
+from pcdc_async import Column
 from pcdc_plugins.history.models import single
 from pcdc_plugins.history.models.base import Query
 from pcdc_plugins.history.servers import MongoServer
@@ -47,8 +50,8 @@ async def fill(rig):
     await feed.handler.stop()
 
 
-async def writes_a_second(write, read, size, seconds=4, then=None):
-    """WORKERS tasks each write `size` rows at a time."""
+async def writes_a_second(write, read, size, trim=None, seconds=4):
+    """WORKERS tasks each write `size` rows at a time. The clock stops when all is trimmed."""
     written = reads = 0
 
     async def worker():
@@ -61,15 +64,21 @@ async def writes_a_second(write, read, size, seconds=4, then=None):
                 await read(random.randrange(KEYS))
 
     start = time.monotonic()
-    await asyncio.gather(*(worker() for _ in range(WORKERS)))
-    if then:
-        await then()
+    workers = asyncio.gather(*(worker() for _ in range(WORKERS)))
+    while trim and not workers.done():
+        await asyncio.wait([workers], timeout=1)
+        await trim()
+    await workers
+    if trim:
+        await trim()
     return written / (time.monotonic() - start)
 
 
 async def batches(rig):
     for _ in range(2):  # to twice maxlength, from where each write has an item trimmed
         await fill(rig)
+    gc.freeze()  # as the daemon does
+    gc.set_threshold(100_000)
     plain = rig.store.clusters.mongo().plain
     await plain.insert_many({"_id": n, "items": [game() for _ in range(20)]} for n in range(KEYS))
 
@@ -83,14 +92,16 @@ async def batches(rig):
     async def ours(hid):
         shelf = rig.store.lists[hid].shelf
 
-        async def trim():  # now, and on the clock, and not in two hours
+        async def trim():  # at once, where it would wait two hours
             with mock.patch.object(single, "MEMORY", timedelta()):
                 await shelf.tidy()
 
         def read(pid):
             return shelf.read(Query((str(pid),), limit=20))
 
-        return await writes_a_second(await rig.feed(hid), read, BATCH, then=trim)
+        await trim()
+        feed = partial(await rig.feed(hid), columns=[Column(name, "int") for name in game()])
+        return await writes_a_second(feed, read, BATCH, trim)
 
     runs = {
         "one $push a call": lambda: baseline(plain),

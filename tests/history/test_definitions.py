@@ -85,7 +85,7 @@ async def test_a_file_with_one_bad_definition_stores_none(rig):
         ({"keyfields": ["limit"]}, "cannot be looked up"),
         ({"keyfields": ["a", "a"]}, "twice"),
         ({"maxlength": -1}, "greater than or equal"),
-        ({"name": "12"}, "pattern"),
+        ({"name": "12"}, "start with a letter"),
         ({"pidfield": "owner"}, "one of keyfields"),
         ({"rollingcycle": "month"}, "must be empty"),
         ({"transform": {"a": "b["}}, "not valid JMESPath"),

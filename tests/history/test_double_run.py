@@ -85,15 +85,10 @@ async def test_a_list_moves_from_redis_to_mongodb_under_load(rig, valkey):
         await run("switch", 1, code=1)
         await run("backfill", 1)
         assert " 0 differences, 0 repaired" in await run("compare", 1)
-        for command, state in (
-            ("switch", "switched"),
-            ("rollback", "shadow"),
-            ("switch", "switched"),
-        ):
+        for command in "switch", "rollback", "switch":
             await run(command, 1)
-            assert f"list 1 to 2: {state}" in await run("status")
         figures = json.loads(await run("status", 1, "--json"))
-        assert figures["dropped"] == 0 and figures["match_rate"] > 0.5
+        assert (figures["state"], figures["dropped"]) == ("switched", 0) and figures["matched"]
         await run("finish", 1)
         stop.set()
 
@@ -192,6 +187,8 @@ async def test_a_capture_follows_the_states_and_a_mismatch_is_reported_by_key(ri
 
     await eventually(sampled)
     assert 'pcdc_history_shadow_match_rate{hid="1"} 0.' in (await api("GET", "/metrics")).text
+    text = (await rig.run("double-run", "status")).stdout
+    assert "list 1 to 2: shadow" in text and "mismatches  pid=1" in text
     with pytest.raises(Refused, match="yet to be made"):
         await step("switch", False)
     await advance(3, "switch", True)

@@ -123,7 +123,8 @@ class ArrayModel(Model):
     async def find(self, probes: Sequence[Probe]) -> dict[str, Item]:
         foreign = [probe for probe in probes if capped.needs_search(self.definition, probe)]
         by_key, by_id = await asyncio.gather(
-            self._load_keys({probe.key for probe in probes if probe.key}),
+            # For the tombstones, and foreign items. The index finds those that we wrote.
+            self._load_keys({probe.key for probe in probes if probe.key}, {"arrayData": 0}),
             self._load(self._holding(probes, foreign)),
         )
         lists = self._lists(by_key | by_id)
@@ -174,14 +175,14 @@ class ArrayModel(Model):
             clauses.append(self._all([(definition.idfield, probe.id), *owner]))
         return {"$or": clauses}
 
-    async def _load(self, match: Document) -> Found:
-        return self._by_key(await self.collection.find(match, batch_size=10_000).to_list())
+    async def _load(self, match: Document, part: Document | None = None) -> Found:
+        return self._by_key(await self.collection.find(match, part, batch_size=10_000).to_list())
 
-    async def _load_keys(self, keys: Iterable[Key]) -> Found:
-        """By `_id` where we made the document, which is much the cheaper for many keys."""
+    async def _load_keys(self, keys: Iterable[Key], part: Document | None = None) -> Found:
+        """Documents that we made go by `_id`, which is the cheaper, and can be read in `part`."""
         found: Found = {key: [] for key in keys}
         if found:
-            found |= await self._load({"_id": {"$in": [pack(key) for key in found]}})
+            found |= await self._load({"_id": {"$in": [pack(key) for key in found]}}, part)
         if others := [self._match(key) for key, held in found.items() if not held]:
             found |= await self._load({"$or": others})
         return found

@@ -85,7 +85,8 @@ def entry_of(item: Item) -> Record:
 
 
 def own_item(entry: Record, key: Key, time: datetime) -> Item:
-    id, owner = id_and_owner(unpack(entry["_id"]))
+    ref = entry["_id"]
+    id, owner = (ref, "") if ref.isalnum() else id_and_owner(unpack(ref))  # this runs very often
     return Item(id, owner, entry["_v"], State.LISTED, time, key, entry["_o"], entry, None, entry)
 
 
