@@ -68,7 +68,7 @@ async def test_mysql(pcdc, db, target, new_database):
     assert rows_of(copy) == [row for row in rows_of(db) if row["id"] != 1]
 
 
-@pytest.mark.parametrize("db", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("db", ["8.4", "mariadb"], indirect=True)
 async def test_mysql_with_hard_deletes(pcdc, db, orders, new_database):
     copy = new_database()
     pcdc.configure(handler="mysql", options={"url": copy.url}, hard_deletes=True)

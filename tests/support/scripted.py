@@ -69,7 +69,10 @@ class Script:
 
     def keys(self, **options):
         """The keys of a capture that uses this script."""
-        return {"handler": f"{__name__}:Scripted", "options": {"directory": self.directory} | options}
+        return {
+            "handler": f"{__name__}:Scripted",
+            "options": {"directory": self.directory} | options,
+        }
 
     def set(self, flag):
         (self.directory / flag).touch()

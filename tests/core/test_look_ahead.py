@@ -1,0 +1,91 @@
+"""Rows that sealed partitions alone would leave waiting."""
+
+import itertools
+
+import pytest
+
+from tests.support.writing import converged, delivered_values, fill, inserting, repeating
+
+pytestmark = pytest.mark.usefixtures("orders")
+
+REWRITE = "UPDATE orders SET v = v + 1 WHERE id = 1"
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+async def test_rows_arrive_beside_a_stuck_writer_and_again_once_sealed(db, pcdc, ordered):
+    fill(db, 2)
+    pcdc.configure(look_ahead=1, ordered=ordered)
+    await pcdc.start()
+    await converged(pcdc)
+    boundary = "SELECT MAX(upper_boundary) FROM zzz_pcdc_progress_orders"
+    before = db.one(boundary)
+    stuck, late = db.another(), db.another()
+    stuck("BEGIN; UPDATE orders SET v = 1 WHERE id = 1")
+    late("BEGIN; UPDATE orders SET v = 1 WHERE id = 2")
+    for id in 3, 4, 5:
+        db("INSERT INTO orders (id) VALUES (%s)", id)
+        await converged(pcdc)
+    late("COMMIT")
+    await converged(pcdc)
+    assert sorted(pcdc.ids()) == [1, 2, 2, 3, 4, 5]
+    assert db.one(boundary) == before
+
+    stuck("COMMIT")
+    await pcdc.until(lambda: sorted(pcdc.ids()) == [1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5])
+
+
+async def test_more_rows_than_one_look_holds_arrive_beside_a_stuck_writer(db, pcdc):
+    db.another()("BEGIN; INSERT INTO orders (id) VALUES (100000)")
+    fill(db, 45_000)
+    pcdc.configure(look_ahead=1)
+    await pcdc.run("--once")
+    assert sorted(pcdc.ids()) == list(range(1, 45_001))
+
+
+@pytest.mark.parametrize("stamp", ["DATETIME(6)", "DATETIME(0)"])
+async def test_a_row_rewritten_without_pause_keeps_arriving(db, pcdc, stamp):
+    now = stamp.replace("DATETIME", "NOW")
+    db(f"ALTER TABLE orders MODIFY updated_at {stamp} NOT NULL DEFAULT {now} ON UPDATE {now}")
+    fill(db, 1)
+    pcdc.configure(clock_skew=2, look_ahead=1)
+    with repeating(db, REWRITE, pause=0.001):
+        await pcdc.until(lambda: db.one("SELECT v FROM orders"))
+        await pcdc.run("--once")
+        assert pcdc.ids()
+        await pcdc.start()
+        await pcdc.until(lambda: len({change["row"]["v"] for change in pcdc.changes()}) >= 4)
+    await converged(pcdc)
+
+
+async def test_a_row_rewritten_faster_than_the_workers_lag_keeps_arriving(db, pcdc, script):
+    fill(db, 1)
+    pcdc.configure(look_ahead=2, top={"workers": 1}, **script.keys(sleep=1.5))
+    await pcdc.start()
+    with inserting(db), repeating(db, REWRITE, pause=1):
+        await pcdc.until(lambda: len({row["v"] for row in script.rows() if row["id"] == 1}) >= 4)
+
+
+async def test_a_mere_backlog_is_not_delivered_early(db, pcdc, script):
+    pcdc.configure(look_ahead=0.5, batch_size=10, ordered=False, **script.keys(sleep=0.1))
+    await pcdc.start()
+    db("INSERT INTO orders (id) VALUES (1)")
+    await pcdc.until(script.ids)
+    fill(db, 600, stamp="NOW(6) - INTERVAL 600 - n MICROSECOND", first=2)
+    await pcdc.until(lambda: len(set(script.ids())) == 601)
+    assert len(script.ids()) == 601
+
+
+async def test_versions_order_a_write_whose_stamp_went_backwards(db, pcdc):
+    """The second write waited for the first one's lock, so it is stamped before it."""
+    fill(db, 1)
+    pcdc.configure(look_ahead=0.5)
+    await pcdc.start()
+    slow = db.another()
+    slow("BEGIN; INSERT INTO orders (id) VALUES (2)")
+    early = db.one("SELECT NOW(6)")
+    db("UPDATE orders SET v = 1 WHERE id = 1")
+    await converged(pcdc)
+    slow("UPDATE orders SET v = 2, updated_at = %s WHERE id = 1; COMMIT", early)
+    await pcdc.until(lambda: delivered_values(pcdc) == {1: 2, 2: 0})
+    versions = [change["version"] for change in pcdc.changes() if change["key"]["id"] == 1]
+    assert all(a < b for a, b in itertools.pairwise(versions))
