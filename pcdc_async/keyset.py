@@ -20,6 +20,8 @@ def select(column: Column) -> str:
     name = quote(column.name)
     if column.base_type in ("float", "double"):
         return f"{name} + 0e0"  # as it stands, the server prints a FLOAT to six digits
+    if column.base_type == "vector":
+        return f"CAST({name} AS BINARY)"  # asyncmy does not know the type, and takes it for text
     return f"CAST({name} AS UNSIGNED)" if column.base_type == "bit" else name
 
 
