@@ -4,6 +4,7 @@ Programs come from conda-forge and are kept in the user's cache, so nothing need
 """
 
 import asyncio
+import contextlib
 import fcntl
 import os
 import re
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -46,8 +47,7 @@ def install(spec: str) -> Path:
         records = await rattler.solve(["conda-forge"], [spec], virtual_packages=system)
         await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
-    with (cache / f"{prefix.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(prefix):
         if not (prefix / "installed").exists():
             with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running a loop
                 if error := thread.submit(asyncio.run, download()).exception():
@@ -153,10 +153,7 @@ class MySQLServer(Server):
 
     def command(self) -> Sequence[str | Path]:
         return [
-            self.program,
-            "--no-defaults",
-            *(["--user=root"] if os.geteuid() == 0 else []),
-            f"--datadir={self.directory / 'data'}",
+            *self._mysqld(self.directory / "data"),
             f"--socket={self.directory / 'mysql.sock'}",
             f"--port={self.port}",
             "--bind-address=127.0.0.1",
@@ -166,10 +163,18 @@ class MySQLServer(Server):
         ]
 
     def prepare(self) -> None:
-        with self.log.open("ab") as log:
-            command = [*self.command(), "--initialize-insecure"]
-            if subprocess.run(command, stdout=log, stderr=log, env=self.env).returncode:
-                raise self._failure()
+        """Making a data folder takes seconds, so one is made once and then copied."""
+        empty = self.program.parents[1] / "empty-data"
+        with _locked(empty):
+            if not empty.exists():
+                data = Path(tempfile.mkdtemp(dir=empty.parent))
+                command = [*self._mysqld(data), *self.usual_options, "--initialize-insecure"]
+                with self.log.open("ab") as log:
+                    if subprocess.run(command, stdout=log, stderr=log).returncode:
+                        raise self._failure()
+                (data / "auto.cnf").unlink()  # each server draws a UUID of its own
+                data.rename(empty)
+        shutil.copytree(empty, self.directory / "data")
 
     def ready(self) -> bool:
         try:
@@ -181,3 +186,15 @@ class MySQLServer(Server):
 
     def url(self, database: str) -> str:
         return f"mysql://root@127.0.0.1:{self.port}/{database}"
+
+    def _mysqld(self, data: Path) -> list[str | Path]:
+        as_root = ["--user=root"] if os.geteuid() == 0 else []
+        return [self.program, "--no-defaults", *as_root, f"--datadir={data}"]
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Other processes may want to make the same thing at the same time."""
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -83,13 +83,13 @@ async def test_a_proxy_that_goes_silent_in_mid_query(db, pcdc):
 
 
 @on_each_driver
-async def test_tls_is_verified_and_used(db, pcdc, account, second_server):
+async def test_tls_is_verified_and_used(db, pcdc, account):
     fill(db, 1)
     login = account("ALL ON *.*")
     db(f"ALTER USER {login['user']} REQUIRE SSL")
     own_ca = {"tls_ca": db.server.directory / "data/ca.pem"}
-    other_ca = {"tls_ca": second_server.directory / "data/ca.pem", "tls_check_hostname": False}
-    for keys, message in [({}, "TLS"), (own_ca, "mismatch"), (other_ca, "not trusted")]:
+    system_ca = {"tls": True, "tls_check_hostname": False}
+    for keys, message in [({}, "TLS"), (own_ca, "mismatch"), (system_ca, "not trusted")]:
         pcdc.configure(mysql=login | keys)
         assert message in (await pcdc.run("check", code=78)).stderr
     pcdc.configure(mysql=login | own_ca | {"tls_check_hostname": False})

@@ -1,9 +1,9 @@
 """Any primary key and any column type, on each server and each driver."""
 
-import os
 import struct
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -252,14 +252,13 @@ async def test_pages_are_bounded_in_bytes(db, pcdc):
     (pcdc.directory / "sizes.py").write_text(
         "async def handle(batch):\n"
         "    for row in batch.rows:\n"
-        "        print(row['id'], len(row['data'] or ''))\n"
+        "        print(row['id'], len(row['data'] or ''), flush=True)\n"
     )
     pcdc.configure(handler="sizes:handle")
-    run = pcdc.spawn("--once")
-    _, status, usage = os.wait4(run.process.pid, 0)
-    run.process.returncode = status
-    assert status == 0, run.stderr
+    daemon = await pcdc.start()
+    await pcdc.until(lambda: "\n3000 0\n" in daemon.stdout)
     expected = db("SELECT id, IFNULL(LENGTH(data), 0) FROM orders ORDER BY id")
-    assert [tuple(map(int, line.split())) for line in run.stdout.splitlines()] == expected
-    assert usage.ru_maxrss < 250_000  # KiB; the table holds 320 MB
+    assert [tuple(map(int, line.split())) for line in daemon.stdout.splitlines()] == expected
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    assert int(status.partition("VmHWM:")[2].split()[0]) < 250_000  # KiB; the table holds 320 MB
     db("DROP TABLE orders")

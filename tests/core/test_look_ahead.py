@@ -31,7 +31,9 @@ async def test_rows_arrive_beside_a_stuck_writer_and_again_once_sealed(db, pcdc,
     assert db.one(boundary) == before
 
     stuck("COMMIT")
-    await pcdc.until(lambda: sorted(pcdc.ids()) == [1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5])
+    # One last look may come between that commit and the seal, and send row 1 a further time.
+    expected = [1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5]
+    await pcdc.until(lambda: sorted(pcdc.ids()) in (expected, [1, *expected]))
 
 
 async def test_more_rows_than_one_look_holds_arrive_beside_a_stuck_writer(db, pcdc):

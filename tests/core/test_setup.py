@@ -19,7 +19,12 @@ async def refusal(pcdc, *arguments):
 
 @pytest.mark.parametrize(
     "damage",
-    ["DROP KEY idx_cdc", "DROP updated_at", "MODIFY id INT, DROP PRIMARY KEY", "ENGINE = MyISAM"],
+    [
+        "DROP KEY idx_cdc",
+        "DROP updated_at",
+        "MODIFY id INT, DROP PRIMARY KEY, DROP KEY idx_cdc, ADD KEY (updated_at)",
+        "ENGINE = MyISAM",
+    ],
 )
 async def test_the_alter_that_a_refusal_names_mends_it(db, pcdc, damage):
     db(f"ALTER TABLE orders {damage}")
