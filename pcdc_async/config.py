@@ -79,7 +79,7 @@ class CaptureSettings(_Section):
     name: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_storable)] = ""
     database: Name = ""
     timestamp_column: Name = "updated_at"
-    batch_size: int = Field(2000, ge=1, le=1_000_000)
+    batch_size: int = Field(5000, ge=1, le=1_000_000)
     partition_rows: int = Field(0, ge=1, le=10**9)
     throttle: Seconds = 0
     max_rows_per_second: float | None = Field(None, gt=0)

@@ -53,14 +53,15 @@ class Delivery:
         """Return once the handler has acknowledged the changes, or raise HandlerFailed."""
         if not changes.keys:
             return
+        is_lazy = self.handler.lazy_rows
         batch = Batch(
             capture=self._settings.name,
             database=self._settings.database,
             table=self._settings.table,
             key_columns=changes.key_columns,
             version=version,
-            rows=changes.rows,
-            deleted=changes.deleted,
+            rows=changes.rows if is_lazy else list(changes.rows),
+            deleted=changes.deleted if is_lazy else list(changes.deleted),
             hard_deletes=changes.hard_deletes,
             columns=changes.columns,
         )

@@ -1,15 +1,21 @@
 """The JSON form of a change, shared by every handler that sends JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache
+from itertools import chain, repeat, starmap
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from pcdc_async.batch import Batch, Column, Row
+from pcdc_async.rows import Rows, converted
 
 _encoder = msgspec.json.Encoder()
+
+_KeysAndRows = tuple[Iterable[object], Iterable[object]]
 
 
 class _Change(msgspec.Struct, gc=False):
@@ -17,9 +23,9 @@ class _Change(msgspec.Struct, gc=False):
     database: str
     table: str
     op: str
-    key: Row
+    key: object
     version: int
-    row: Row | None
+    row: object
 
 
 def json_lines(batch: Batch) -> bytes:
@@ -45,34 +51,47 @@ def time_text(value: timedelta) -> str:
     return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
 
 
-def _changes(batch: Batch) -> list[_Change]:
-    capture, database, table, version = batch.capture, batch.database, batch.table, batch.version
-    changes = []
-    for op, rows in ("upsert", batch.rows), ("delete", batch.deleted):
-        rows = _respelled(rows, batch.columns)
-        gone = op == "delete" and batch.hard_deletes
-        changes += [
-            _Change(capture, database, table, op, key, version, None if gone else row)
-            for key, row in zip(_keys(rows, batch.key_columns), rows, strict=True)
-        ]
-    return changes
+def _changes(batch: Batch) -> Iterator[_Change]:
+    names = repeat(batch.capture), repeat(batch.database), repeat(batch.table)
+    parts = []
+    for op, given in ("upsert", batch.rows), ("delete", batch.deleted):
+        keys, rows = _from_tuples(given, batch) or _from_dicts(given, batch)
+        if op == "delete" and batch.hard_deletes:
+            rows = repeat(None)
+        parts.append(map(_Change, *names, repeat(op), keys, repeat(batch.version), rows))
+    return chain(*parts)
 
 
-def _keys(rows: Sequence[Row], names: tuple[str, ...]) -> list[Row]:
-    if len(names) == 1:  # the usual case, at a third of the cost
-        (name,) = names
-        return [{name: row[name]} for row in rows]
-    return [{name: row[name] for name in names} for row in rows]
+def _from_dicts(rows: Sequence[Row], batch: Batch) -> _KeysAndRows:
+    if not batch.columns or any(map(_needs_respelling, batch.columns)):
+        rows = [{name: _respell(value) for name, value in row.items()} for row in rows]
+    return [{name: row[name] for name in batch.key_columns} for row in rows], rows
 
 
-def _respelled(rows: Sequence[Row], columns: tuple[Column, ...]) -> Sequence[Row]:
-    """Replace the values that msgspec spells its own way: durations, and decimals like 1E-7."""
-    if columns and not any(map(_needs_respelling, columns)):
-        return rows
-    return [{name: _respell(value) for name, value in row.items()} for row in rows]
+def _from_tuples(rows: Sequence[Row], batch: Batch) -> _KeysAndRows | None:
+    """The same JSON as from dicts, without making them."""
+    if not isinstance(rows, Rows) or not rows.tuples or not batch.columns:
+        return None
+    key_type, row_type = _struct(batch.key_columns), _struct(rows.names)
+    if not key_type or not row_type:
+        return None
+    respellings = {c.name: _respell for c in batch.columns if _needs_respelling(c)}
+    tuples = converted(rows.names, rows.tuples, respellings)
+    key_values = (map(itemgetter(rows.names.index(name)), tuples) for name in batch.key_columns)
+    return map(key_type, *key_values), starmap(row_type, tuples)
+
+
+@lru_cache(1024)
+def _struct(names: tuple[str, ...]) -> type[msgspec.Struct] | None:
+    fields = {f"column{place}": name for place, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Row", fields.keys(), rename=fields, gc=False)
+    except ValueError:  # msgspec takes no name that JSON has to escape
+        return None
 
 
 def _needs_respelling(column: Column) -> bool:
+    """msgspec spells some values its own way: durations, and decimals like 1E-7."""
     if column.base_type == "decimal":
         scale = column.type.partition(",")[2].partition(")")[0]
         return int(scale or 0) > 6  # Python writes no exponent down to six places

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from pcdc_async.batch import Column, Row
@@ -14,9 +14,8 @@ from pcdc_async.errors import SetupError
 from pcdc_async.keys import Key, as_text
 from pcdc_async.keyset import Position, select
 from pcdc_async.mysql.text import Sql, quote
+from pcdc_async.rows import Raw, Rows, converted
 from pcdc_async.table import Table
-
-Raw = tuple[Any, ...]
 
 _SKIP, _UPSERT, _DELETE = range(3)
 
@@ -48,7 +47,7 @@ class SelectList:
         return Sql(", ".join(self._expressions))
 
     def keys(self, rows: Sequence[Raw]) -> list[Key]:
-        return list(zip(*([row[i] for row in rows] for i in self._key), strict=True))
+        return list(zip(*(map(itemgetter(i), rows) for i in self._key), strict=True))
 
     def stamps(self, rows: Sequence[Raw]) -> list[Any]:
         return [row[self._place[0]] for row in rows]
@@ -68,7 +67,7 @@ class Selection(SelectList):
     def __init__(self, table: Table, settings: CaptureSettings, json_as_text: bool) -> None:
         self.captured = _captured(table, settings)
         super().__init__(table, self.captured)
-        self._names = [column.name for column in self.captured]
+        self._names = tuple(column.name for column in self.captured)
         self._key_names = tuple(column.name for column in table.key)
 
         # `where` is selected, not filtered on: a page then costs the same however few rows match.
@@ -109,15 +108,8 @@ class Selection(SelectList):
         deleted = self._rows(self._key_names, keys)
         return Changes(self._key_names, self.columns, keys, [], deleted, hard_deletes=True)
 
-    def _rows(self, names: Sequence[str], raw: Sequence[Raw]) -> list[Row]:
-        # zip stops at the last name, which leaves out what was selected for our own use.
-        rows: list[Row] = list(map(dict, map(zip, repeat(names), raw)))
-        for name, convert in self._conversions.items():
-            if name in names:
-                for row in rows:
-                    if (value := row[name]) is not None:
-                        row[name] = convert(value)
-        return rows
+    def _rows(self, names: tuple[str, ...], raw: Sequence[Raw]) -> Rows:
+        return Rows(names, converted(names, raw, self._conversions))
 
 
 def condition(text: str | None, otherwise: bool) -> str:

@@ -15,7 +15,8 @@ from pcdc_async.keyset import Position, one_of
 from pcdc_async.mysql.failures import DENIED, Code, DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.text import Sql, quote
 from pcdc_async.queries import MARK, query
-from pcdc_async.selection import Changes, Raw, Selection, SelectList
+from pcdc_async.rows import Raw
+from pcdc_async.selection import Changes, Selection, SelectList
 from pcdc_async.stamps import BEGINNING, Span, digits_of
 from pcdc_async.table import Table, TableName, describe
 from pcdc_async.triggers import Triggers

@@ -34,6 +34,7 @@ class JsonLinesOptions(BaseModel):
 
 class JsonLines(Handler):
     Options = JsonLinesOptions
+    lazy_rows = True
 
     def __init__(self, options: JsonLinesOptions) -> None:
         super().__init__(options)

@@ -74,6 +74,7 @@ def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 class Kafka(Handler):
     Options = KafkaOptions
+    lazy_rows = True
 
     def __init__(self, options: KafkaOptions) -> None:
         super().__init__(options)

@@ -37,6 +37,7 @@ class RedisStreamOptions(BaseModel):
 
 class RedisStream(Handler):
     Options = RedisStreamOptions
+    lazy_rows = True
 
     def __init__(self, options: RedisStreamOptions) -> None:
         super().__init__(options)

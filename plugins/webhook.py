@@ -57,6 +57,7 @@ class WebhookOptions(BaseModel):
 
 class Webhook(Handler):
     Options = WebhookOptions
+    lazy_rows = True
 
     def __init__(self, options: WebhookOptions) -> None:
         super().__init__(options)

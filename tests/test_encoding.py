@@ -1,14 +1,16 @@
 import base64
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pcdc_async import Column, json_changes, json_keys, json_lines
+from pcdc_async.rows import Rows
 from pcdc_async.testing import make_batch
 
 LONGEST_TIME = timedelta(hours=838, minutes=59, seconds=59)
@@ -24,7 +26,9 @@ def encoded(value, kind):
     """The value as a consumer parses it: the same as a key, and with or without column types."""
     results = []
     for columns in [Column("id", kind)], []:
-        change = json.loads(json_lines(make_batch([{"id": value}], columns=columns)))
+        batch = make_batch([{"id": value}], columns=columns)
+        assert json_lines(replace(batch, rows=Rows(("id",), [(value,)]))) == json_lines(batch)
+        change = json.loads(json_lines(batch))
         results += change["row"]["id"], change["key"]["id"]
     assert results == [results[0]] * 4
     return results[0]
@@ -100,6 +104,19 @@ def test_bytes_are_base64(value):
 )
 def test_examples(value, kind, text):
     assert encoded(value, kind) == text
+
+
+@given(st.lists(st.text(min_size=1), min_size=2, unique=True))
+@example(['"', "\\", "\n"])
+@example(["__class__", "column0"])
+def test_lazy_rows_give_the_json_of_their_dicts_whatever_the_names(names):
+    values = tuple(range(len(names)))
+    columns = [Column(name, "int") for name in names]
+    batch = make_batch([dict(zip(names, values, strict=True))], key_columns=names[1::-1])
+    lazy = replace(batch, rows=Rows(tuple(names), [values]), columns=tuple(columns))
+    assert (json_lines(lazy), json_keys(lazy)) == (json_lines(batch), json_keys(batch))
+    lazy.rows[0][names[0]] = batch.rows[0][names[0]] = "edited"
+    assert json_lines(lazy) == json_lines(batch)
 
 
 def test_the_batch_is_left_as_it_was():

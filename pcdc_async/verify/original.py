@@ -12,7 +12,8 @@ from pcdc_async.capture import Capture
 from pcdc_async.errors import SetupError
 from pcdc_async.keys import Key, as_text
 from pcdc_async.primary_key import PrimaryKey
-from pcdc_async.selection import Changes, Raw, Selection, SelectList, condition
+from pcdc_async.rows import Raw
+from pcdc_async.selection import Changes, Selection, SelectList, condition
 from pcdc_async.source import Source
 from pcdc_async.stamps import BEGINNING
 from pcdc_async.verifiable import Scope

@@ -1,0 +1,49 @@
+"""A page's rows, which become dicts only when someone looks at them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+from pcdc_async.batch import Row
+
+Raw = tuple[Any, ...]
+
+
+class Rows(Sequence[Row]):
+    """JSON can be made from the tuples, and the dicts would cost as much as that JSON."""
+
+    def __init__(self, names: tuple[str, ...], tuples: Sequence[Raw]) -> None:
+        self.names = names
+        self.tuples: Sequence[Raw] | None = tuples
+        """None once there are dicts, since a handler may have edited those."""
+        self._dicts: list[Row] = []
+
+    def _made(self) -> list[Row]:
+        if self.tuples is not None:
+            self._dicts = list(map(dict, map(zip, repeat(self.names), self.tuples)))
+            self.tuples = None
+        return self._dicts
+
+    def __len__(self) -> int:
+        return len(self.tuples or self._dicts)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._made())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._made()[index]
+
+
+def converted(
+    names: Sequence[str], tuples: Sequence[Raw], conversions: Mapping[str, Callable[[Any], Any]]
+) -> Sequence[Raw]:
+    """Convert the values of some columns, except NULL, and drop the columns that have no name."""
+    if not tuples or (len(tuples[0]) == len(names) and conversions.keys().isdisjoint(names)):
+        return tuples
+    columns = [
+        [None if value is None else convert(value) for value in values]
+        if (convert := conversions.get(name))
+        else values
+        for name, values in zip(names, zip(*tuples, strict=True), strict=False)
+    ]
+    return list(zip(*columns, strict=True))
