@@ -18,7 +18,7 @@ _MOST_LISTED = 4096
 def select(column: Column) -> str:
     """The expression that reads all that a column stores."""
     name = quote(column.name)
-    if column.base_type in ("float", "double"):
+    if column.base_type == "float" or column.type.startswith("double("):
         return f"{name} + 0e0"  # as it stands, the server prints a FLOAT to six digits
     if column.base_type == "vector":
         return f"CAST({name} AS BINARY)"  # asyncmy does not know the type, and takes it for text

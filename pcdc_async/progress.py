@@ -1,6 +1,7 @@
 """A capture's progress table. Leases on its rows are in lease.py."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -17,6 +18,7 @@ from pcdc_async.table import TableName
 LIVE, DELETES, FIRST_LOAD = range(3)
 
 _PRUNE_ROWS = 5000
+_VERSIONS_AT_ONCE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,12 +107,23 @@ class Progress:
     async def value(self, name: str, /, **values: object) -> Any:
         return await self.database.value("state", self.sql(name, **values))
 
-    async def next_version(self) -> int:
+    async def next_version(self, count: int = 1) -> int:
         """Take one before each read: a read made after a commit then outranks all made before."""
-        (result,) = await self.database.run("state", self.sql("next_version"))
+        (result,) = await self.database.run("state", self.sql("next_version", count=count))
         if not result.matched:
             raise SetupError(f"{self._names['captures']} has lost this capture's row: restart")
         return result.insert_id
+
+    async def versions(self) -> AsyncIterator[int]:
+        """For the pages of one sealed partition. Any version taken after the seal will do, so one
+        write buys a second's worth. `ordered` wants them to rise from each batch to the next."""
+        count = 1 if self.settings.ordered else _VERSIONS_AT_ONCE
+        while True:
+            last, stale_at = await self.next_version(count), time.monotonic() + 1
+            for version in range(last - count + 1, last + 1):
+                yield version
+                if time.monotonic() > stale_at:
+                    break
 
     async def heads(self) -> dict[int, Head]:
         return _heads(await self.rows("heads"))

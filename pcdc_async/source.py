@@ -1,7 +1,7 @@
 """Reading one captured table, and following its schema as it changes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 
 import structlog
@@ -17,6 +17,7 @@ from pcdc_async.mysql.text import Sql, quote
 from pcdc_async.queries import MARK, query
 from pcdc_async.rows import Raw
 from pcdc_async.selection import Changes, Selection, SelectList
+from pcdc_async.shortcut import Shortcut, is_possible, unread
 from pcdc_async.stamps import BEGINNING, Span, digits_of
 from pcdc_async.table import Table, TableName, describe
 from pcdc_async.triggers import Triggers
@@ -150,16 +151,43 @@ class Source:
         stamps = dict(zip(columns.keys(rows), columns.stamps(rows), strict=True))
         return Listing(stamps, columns.position(rows[len(rows) // 2]) if rows else None)
 
+    async def shortcut(self, span: Span, cut_as: str) -> Position | None:
+        """Where to start, if the partition is cheaper to read along the primary key."""
+        table, keys = self.table, None
+        span = table.stamp_type.widen(span, cut_as)
+        if is_possible(table):
+            oldest, newest = [await self.listing(span, 1, backwards=way) for way in (False, True)]
+            ends = [key[0] for key in (*oldest.stamps, *newest.stamps)]
+            if len(ends) == 2 and self.table is table:
+                keys = Shortcut.guess(table, ends[0], ends[1], self.settings.partition_rows)
+        if not keys:
+            return None
+        strays = await self._read(lambda: self._walk("stray", span, keys=keys.condition))
+        return None if strays.rows or self.table is not table else keys.position
+
     async def page(self, span: Span, cut_as: str, after: Position | None, most: int) -> Page:
         """The next rows of a partition that was cut when the stamp's type was `cut_as`."""
 
         def sql(limit: int) -> str:
             widened = self.table.stamp_type.widen(span, cut_as)
+            if keys := Shortcut.at(self.table, after):
+                return query(
+                    "page",
+                    columns=self.selection.sql,
+                    table=self.name.sql,
+                    index=Sql("PRIMARY"),
+                    condition=unread(self.table, widened, after),
+                    order=keys.key,
+                    limit=limit,
+                )
             return self._page_sql(self.selection, widened, after, limit)
 
         reply = await self._read_what_fits(sql, most)
-        rows = reply.rows
-        position = reply.selection.position(rows[-1]) if rows else after
+        rows, position = reply.rows, after
+        if rows and (keys := Shortcut.at(reply.selection.table, after)):
+            position = replace(keys, after=reply.selection.keys(rows[-1:])[0][0]).position
+        elif rows:
+            position = reply.selection.position(rows[-1])
         if rows and position == after:
             raise SetupError(f"paging {self.name.sql} does not advance: check it with CHECK TABLE")
         changes = reply.selection.changes(rows)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
 
 import structlog
 
@@ -57,17 +59,21 @@ class Worker:
         self._ask_for_more()
 
     async def _deliver_pages(self, lease: Lease, partition: Partition, offer: Offer) -> None:
-        position = partition.position(self._capture.source_of(partition.track).table.order)
+        source = self._capture.source_of(partition.track)
+        position = partition.position(source.table.order)
+        if not (position or offer.is_live or self._settings.ordered):
+            position = await source.shortcut(partition.span, partition.stamp_type)
         processed, failures = partition.processed, partition.failures
+        read = partial(self._read, partition, self._capture.progress.versions())
         ahead: asyncio.Task[tuple[int, Page]] | None = None
         try:
             while not self._node.stopping.is_set():
                 if not offer.is_live and (live := self.master.take_live()):
                     await self._work(live)
-                version, page = await (ahead or self._read(partition, position))
+                version, page = await (ahead or read(position))
                 ahead, position = None, page.position
                 if not (page.is_last or page.is_heavy or self._settings.ordered):
-                    ahead = asyncio.create_task(self._read(partition, position))
+                    ahead = asyncio.create_task(read(position))
                 await lease.confirm()
                 await self._deliver(page, version, failures)
                 processed, failures = processed + len(page.changes.keys), 0
@@ -79,10 +85,12 @@ class Worker:
                 ahead.cancel()
                 await asyncio.gather(ahead, return_exceptions=True)
 
-    async def _read(self, partition: Partition, after: Position | None) -> tuple[int, Page]:
+    async def _read(
+        self, partition: Partition, versions: AsyncIterator[int], after: Position | None
+    ) -> tuple[int, Page]:
         brake, source = self._capture.brake, self._capture.source_of(partition.track)
         await brake.reserve(brake.page_rows)
-        version = await self._capture.progress.next_version()
+        version = await anext(versions)
         page = await source.page(partition.span, partition.stamp_type, after, brake.page_rows)
         brake.refund(brake.page_rows - page.rows_read)
         return version, page

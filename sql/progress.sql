@@ -12,8 +12,9 @@ UPDATE {captures} SET source = {source} WHERE capture = {capture}
 
 -- name: next_version
 -- The stored version is a floor, so versions rise on every node even if the clock steps back.
+-- Gives the last of `count` versions, all above the old floor.
 UPDATE {captures}
-SET version = LAST_INSERT_ID(GREATEST(version + 1, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))))
+SET version = LAST_INSERT_ID(GREATEST(version + {count}, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))))
 WHERE capture = {capture}
 
 -- name: heads

@@ -44,6 +44,9 @@ SELECT {mark} COUNT(*) FROM (
 SELECT {mark} {columns} FROM {table} FORCE INDEX ({index})
 WHERE {condition} ORDER BY {order} LIMIT {limit}
 
+-- name: stray
+SELECT {mark} 1 FROM {table} FORCE INDEX ({index}) WHERE {condition} AND NOT {keys} LIMIT 1
+
 -- name: by_key
 SELECT {mark} {columns} FROM {table} FORCE INDEX (PRIMARY) WHERE {condition}
 

@@ -12,6 +12,7 @@ from pcdc_async.clock import Reading
 from pcdc_async.lease import Partition
 from pcdc_async.mysql.text import Sql, quote
 from pcdc_async.queries import MARK, query
+from pcdc_async.shortcut import unread
 from pcdc_async.source import Source
 from pcdc_async.stamps import BEGINNING, Span
 
@@ -46,7 +47,7 @@ async def measure(
         present = stamp_type.floor(now.local(source.zone)) + stamp_type.tick
         uncut = order.within(Span(rest.lower, rest.upper or present))
         cut = [
-            order.within(stamp_type.widen(p.span, p.stamp_type), p.position(order))
+            unread(source.table, stamp_type.widen(p.span, p.stamp_type), p.position(order))
             for p in partitions
         ]
         uncounted = [condition for condition, row in zip(cut, unfinished, strict=True) if row[0]]

@@ -36,7 +36,7 @@ class Scripted(Handler):
     async def handle(self, batch):
         options, began = self.options, time.monotonic()
         self.note("call", batch=batch)
-        is_late = any(row.get("id", 0) >= options.hang_from_id for row in batch.rows)
+        is_late = any(int(row.get("id", 0)) >= options.hang_from_id for row in batch.rows)
         while self.is_set("hang") and (is_late or not options.hang_from_id):
             with contextlib.suppress(*[asyncio.CancelledError] * options.stubborn):
                 await asyncio.sleep(0.01)
