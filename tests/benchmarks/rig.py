@@ -1,5 +1,6 @@
 """What all measures share: the server, its tables, and our own command."""
 
+import compileall
 import contextlib
 import subprocess
 import sys
@@ -88,22 +89,27 @@ class Rig(contextlib.ExitStack):
 
     @cached_property
     def _fast_python(self):
-        if not _has_asyncmy(sys.executable):
-            raise SystemExit("the benchmarks need the fast extra: run them with make bench")
-        return sys.executable
+        return self._environment(fast=True)
 
     @cached_property
     def _python_without_asyncmy(self):
-        """A second environment, of links to every package of this one but that."""
-        prefix = self.server.directory / "without-asyncmy"
+        return self._environment(fast=False)
+
+    def _environment(self, fast):
+        """Links to this environment's packages, made to start as a user's install would."""
+        prefix = self.server.directory / ("fast" if fast else "plain")
         venv.create(prefix, symlinks=True)
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+        # Only the linters need rich, but structlog imports it wherever it is.
+        left_out = ("rich",) if fast else ("rich", "asyncmy")
         for package in Path(sysconfig.get_path("purelib")).iterdir():
-            if not package.name.startswith("asyncmy"):
+            if not package.name.startswith(left_out):
                 (packages / package.name).symlink_to(package)
+        for folder in "pcdc_async", "plugins":
+            compileall.compile_dir(Path(__file__).parents[2] / folder, quiet=1)
         python = prefix / "bin" / "python"
-        if _has_asyncmy(python):
-            raise SystemExit("asyncmy cannot be left out: is it on PYTHONPATH?")
+        if _has_asyncmy(python) != fast:
+            raise SystemExit("run the benchmarks with make bench, and nothing on PYTHONPATH")
         return python
 
 
