@@ -44,7 +44,8 @@ class Node:
 
 class Capture:
     delivery: Delivery
-    """Exists once `use` has been called."""
+    brake: Brake
+    """These two exist once `use` has been called."""
 
     def __init__(self, node: Node, settings: CaptureSettings) -> None:
         self.node = node
@@ -52,7 +53,6 @@ class Capture:
         self.name = settings.name
         self.progress = Progress(node.database, settings)
         self.dead_letters = DeadLetters(self.progress)
-        self.brake = Brake(settings.max_rows_per_second, settings.batch_size)
         self.triggers = Triggers(node.database, settings) if settings.hard_deletes else None
         self.source = Source(node.database, settings, self.triggers)
         self.sources = {LIVE: self.source}
@@ -70,5 +70,8 @@ class Capture:
         return self.sources.get(track, self.source)
 
     def use(self, handler: Handler) -> None:
+        if handler.default_batch_size:
+            self.settings.set_default_batch_size(handler.default_batch_size)
+        self.brake = Brake(self.settings.max_rows_per_second, self.settings.batch_size)
         self.delivery = Delivery(handler, self.progress)
         self.source.json_as_text = handler.json_as_text

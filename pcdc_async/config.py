@@ -79,7 +79,7 @@ class CaptureSettings(_Section):
     name: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_storable)] = ""
     database: Name = ""
     timestamp_column: Name = "updated_at"
-    batch_size: int = Field(5000, ge=1, le=1_000_000)
+    batch_size: int = Field(2000, ge=1, le=1_000_000)
     partition_rows: int = Field(0, ge=1, le=10**9)
     throttle: Seconds = 0
     max_rows_per_second: float | None = Field(None, gt=0)
@@ -102,6 +102,8 @@ class CaptureSettings(_Section):
     look_ahead: Duration | None = 10
     deleted_when: str | None = None
     hard_deletes: bool = False
+
+    _given: frozenset[str] = frozenset()
 
     @field_validator("start", mode="before")
     @classmethod
@@ -132,15 +134,22 @@ class CaptureSettings(_Section):
 
     @model_validator(mode="after")
     def _fill_in(self) -> Self:
+        self._given = frozenset(self.model_fields_set)
         self.name = self.name or self.table
-        self.partition_rows = self.partition_rows or 10 * self.batch_size
-        if "retry_delay" not in self.model_fields_set:
+        self.set_default_batch_size(self.batch_size)
+        if "retry_delay" not in self._given:
             self.retry_delay = self.lease
         if self.hash_columns:
             self.hash_key = self.hash_key or read_secret(self.hash_key_file, credential="hash_key")
             if not self.hash_key:
                 raise ValueError("hash_columns needs a secret: set hash_key or hash_key_file")
         return self
+
+    def set_default_batch_size(self, rows: int) -> None:
+        if "batch_size" not in self._given:
+            self.batch_size = rows
+        if "partition_rows" not in self._given:
+            self.partition_rows = 10 * self.batch_size
 
     @property
     def zone(self) -> tzinfo | None:

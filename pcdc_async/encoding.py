@@ -75,8 +75,8 @@ def _from_tuples(rows: Sequence[Row], batch: Batch) -> _KeysAndRows | None:
     key_type, row_type = _struct(batch.key_columns), _struct(rows.names)
     if not key_type or not row_type:
         return None
-    respellings = {c.name: _respell for c in batch.columns if _needs_respelling(c)}
-    tuples = converted(rows.names, rows.tuples, respellings)
+    odd = {column.name for column in batch.columns if _needs_respelling(column)}
+    tuples = converted(rows.names, rows.tuples, dict.fromkeys(odd - set(rows.decimals), _respell))
     key_values = (map(itemgetter(rows.names.index(name)), tuples) for name in batch.key_columns)
     return map(key_type, *key_values), starmap(row_type, tuples)
 

@@ -17,6 +17,9 @@ class Handler(ABC):
     json_as_text: ClassVar[bool] = False
     """Receive JSON columns unparsed, which tells JSON's null from SQL's NULL."""
 
+    default_batch_size: ClassVar[int | None] = None
+    """For captures that set no `batch_size`."""
+
     lazy_rows: ClassVar[bool] = False
     """Receive `rows` and `deleted` not as lists, but as sequences that make their dicts when first
     read. The `json_*` functions do not read them, and so are faster."""

@@ -1,6 +1,7 @@
 """A page's rows, which become dicts only when someone looks at them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
@@ -12,8 +13,12 @@ Raw = tuple[Any, ...]
 class Rows(Sequence[Row]):
     """JSON can be made from the tuples, and the dicts would cost as much as that JSON."""
 
-    def __init__(self, names: tuple[str, ...], tuples: Sequence[Raw]) -> None:
+    def __init__(
+        self, names: tuple[str, ...], tuples: Sequence[Raw], decimals: Collection[str] = ()
+    ) -> None:
         self.names = names
+        self.decimals = decimals
+        """DECIMAL columns whose values in the tuples are still text, as JSON wants them."""
         self.tuples: Sequence[Raw] | None = tuples
         """None once there are dicts, since a handler may have edited those."""
         self._dicts: list[Row] = []
@@ -22,6 +27,9 @@ class Rows(Sequence[Row]):
         if self.tuples is not None:
             self._dicts = list(map(dict, map(zip, repeat(self.names), self.tuples)))
             self.tuples = None
+            for name in self.decimals:
+                for row in self._dicts:
+                    row[name] = row[name] and Decimal(row[name])
         return self._dicts
 
     def __len__(self) -> int:

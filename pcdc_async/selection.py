@@ -36,9 +36,9 @@ class Changes:
 class SelectList:
     """Some columns, then whatever else it takes to know a row's key and its place in the index."""
 
-    def __init__(self, table: Table, columns: Iterable[Column] = ()) -> None:
+    def __init__(self, table: Table, expressions: Iterable[str] = ()) -> None:
         self.table = table
-        self._expressions = [select(column) for column in columns]
+        self._expressions = list(expressions)
         self._key = [self._include(select(column)) for column in table.key]
         self._place = [self._include(part.selected) for part in table.order.parts]
 
@@ -66,7 +66,14 @@ class Selection(SelectList):
 
     def __init__(self, table: Table, settings: CaptureSettings, json_as_text: bool) -> None:
         self.captured = _captured(table, settings)
-        super().__init__(table, self.captured)
+        self.hashed = {c.name for c in self.captured if _named(c, settings.hash_columns)}
+        self._decimals = [
+            column.name
+            for column in self.captured
+            if column.base_type == "decimal" and "zerofill" not in column.type
+            if column.name not in self.hashed and column not in table.key
+        ]
+        super().__init__(table, map(self._select, self.captured))
         self._names = tuple(column.name for column in self.captured)
         self._key_names = tuple(column.name for column in table.key)
 
@@ -78,7 +85,6 @@ class Selection(SelectList):
                 f"IF({keep}, IF({delete}, {_DELETE}, {_UPSERT}), {_SKIP})"
             )
 
-        self.hashed = {c.name for c in self.captured if _named(c, settings.hash_columns)}
         self._conversions: dict[str, Callable[[Any], Any]] = {}
         for column in self.captured:
             if settings.hash_key and column.name in self.hashed:
@@ -101,15 +107,19 @@ class Selection(SelectList):
             upserts = [row for row in raw if row[self._verdict] == _UPSERT]
             deletes = [row for row in raw if row[self._verdict] == _DELETE]
         keys = self.keys(upserts) + self.keys(deletes)
-        rows, deleted = self._rows(self._names, upserts), self._rows(self._names, deletes)
+        rows, deleted = (
+            Rows(self._names, converted(self._names, part, self._conversions), self._decimals)
+            for part in (upserts, deletes)
+        )
         return Changes(self._key_names, self.columns, keys, rows, deleted)
 
     def hard_deletes(self, keys: Sequence[Key]) -> Changes:
-        deleted = self._rows(self._key_names, keys)
+        deleted = Rows(self._key_names, converted(self._key_names, keys, self._conversions))
         return Changes(self._key_names, self.columns, keys, [], deleted, hard_deletes=True)
 
-    def _rows(self, names: tuple[str, ...], raw: Sequence[Raw]) -> Rows:
-        return Rows(names, converted(names, raw, self._conversions))
+    def _select(self, column: Column) -> str:
+        is_text = column.name in self._decimals
+        return f"CAST({quote(column.name)} AS CHAR)" if is_text else select(column)
 
 
 def condition(text: str | None, otherwise: bool) -> str:

@@ -35,6 +35,7 @@ class JsonLinesOptions(BaseModel):
 class JsonLines(Handler):
     Options = JsonLinesOptions
     lazy_rows = True
+    default_batch_size = 10_000  # a batch costs an fsync and a commit, and little else
 
     def __init__(self, options: JsonLinesOptions) -> None:
         super().__init__(options)

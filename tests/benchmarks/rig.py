@@ -3,7 +3,6 @@
 import compileall
 import contextlib
 import subprocess
-import sys
 import sysconfig
 import tempfile
 import venv
