@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from pcdc_async.batch import Row
@@ -40,6 +41,26 @@ class Rows(Sequence[Row]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._made()[index]
+
+
+class Keys(Sequence[tuple[Any, ...]]):
+    """The rows' keys, picked out when asked for. A batch that goes well is hardly asked."""
+
+    def __init__(self, tuples: Sequence[Raw], places: Sequence[int]) -> None:
+        self._tuples = tuples
+        self._places = places
+
+    def __len__(self) -> int:
+        return len(self._tuples)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*(map(itemgetter(place), self._tuples) for place in self._places), strict=True)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._tuples[index]
+        if isinstance(index, slice):
+            return list(Keys(found, self._places))
+        return tuple(found[place] for place in self._places)
 
 
 def converted(

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from operator import itemgetter
 from typing import Any
 
 from pcdc_async.batch import Column, Row
@@ -14,7 +13,7 @@ from pcdc_async.errors import SetupError
 from pcdc_async.keys import Key, as_text
 from pcdc_async.keyset import Position, select
 from pcdc_async.mysql.text import Sql, quote
-from pcdc_async.rows import Raw, Rows, converted
+from pcdc_async.rows import Keys, Raw, Rows, converted
 from pcdc_async.table import Table
 
 _SKIP, _UPSERT, _DELETE = range(3)
@@ -47,7 +46,7 @@ class SelectList:
         return Sql(", ".join(self._expressions))
 
     def keys(self, rows: Sequence[Raw]) -> list[Key]:
-        return list(zip(*(map(itemgetter(i), rows) for i in self._key), strict=True))
+        return list(Keys(rows, self._key))
 
     def stamps(self, rows: Sequence[Raw]) -> list[Any]:
         return [row[self._place[0]] for row in rows]
@@ -106,7 +105,7 @@ class Selection(SelectList):
         if self._verdict is not None:
             upserts = [row for row in raw if row[self._verdict] == _UPSERT]
             deletes = [row for row in raw if row[self._verdict] == _DELETE]
-        keys = self.keys(upserts) + self.keys(deletes)
+        keys = Keys([*upserts, *deletes] if deletes else upserts, self._key)
         rows, deleted = (
             Rows(self._names, converted(self._names, part, self._conversions), self._decimals)
             for part in (upserts, deletes)
