@@ -22,6 +22,7 @@ def history(_):
 
 MEASURES = {
     "first-load": first_load.measure,
+    "scattered-load": first_load.measure_scattered,
     "latency": latency.measure,
     "source-share": source_share.measure,
     "idle": idle.measure,

@@ -56,6 +56,19 @@ def measure_large(rig):
     report.target(f"peak memory {label}", f"{memory:.2f} times", "1.1 or less", memory <= 1.1)
 
 
+def measure_scattered(rig):
+    """Our worst case: no range of stamps is a range of keys, so each row costs a lookup."""
+    rows = rig.options.rows
+    runs = {FAST: [_ours(rig, rows, scattered=True) for _ in range(rig.options.rounds)]}
+    if rig.wants("debezium"):
+        runs[DEBEZIUM] = [_debezium(rig, rows, scattered=True)]
+    for name, costs in runs.items():
+        show(name, costs, rows)
+    if DEBEZIUM in runs:
+        speed = runs[DEBEZIUM][0].seconds / median(cost.seconds for cost in runs[FAST])
+        report.line(f"{speed:.2f} times Debezium's rows/s.")
+
+
 def show(name, costs, rows):
     seconds = [cost.seconds for cost in costs]
     report.reading(
@@ -67,17 +80,17 @@ def show(name, costs, rows):
     )
 
 
-def _ours(rig, rows, fast=True):
+def _ours(rig, rows, fast=True, scattered=False):
     with rig.fresh_start() as folder:
-        command = rig.daemon(folder, rig.orders(rows), fast=fast)
+        command = rig.daemon(folder, rig.orders(rows, scattered), fast=fast)
         cost = cost_of([*command, "--once"], folder, rig.server)
         orders.check_arrival("pcdc-async", orders.ids_in(folder / "changes.jsonl"), rows)
     return cost
 
 
-def _debezium(rig, rows):
+def _debezium(rig, rows, scattered=False):
     with rig.fresh_start() as folder:
-        command = peers.debezium(rig, folder, rig.orders(rows), stop_after=rows)
+        command = peers.debezium(rig, folder, rig.orders(rows, scattered), stop_after=rows)
         cost = cost_of(command, folder, rig.server)
         orders.check_arrival(DEBEZIUM, orders.ids_in(folder / "changes.jsonl"), rows)
     return cost

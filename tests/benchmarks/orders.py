@@ -34,16 +34,18 @@ SELECT
   CASE WHEN MOD(i, 5) > 0 THEN SHA2(i, 256) END,
   MOD(i, 1000) / 8,
   TIMESTAMPADD(SECOND, i, '2025-01-01'),
-  TIMESTAMPADD(MICROSECOND, 1000000 * i + MOD(7919 * i, 1000000), '2025-01-01')
+  TIMESTAMPADD(MICROSECOND, 1000000 * {second} + MOD(7919 * i, 1000000), '2025-01-01')
 FROM counter"""
 _ROWS_A_STATEMENT = 100_000
 
 
-def create(sql, table, rows):
-    """With the ids from 1 to `rows`, stamped about a second apart."""
+def create(sql, table, rows, scattered=False):
+    """With the ids from 1 to `rows`, stamped about a second apart: in that order, or scattered."""
     sql(CREATE.format(table=table))
+    second = f"MOD(CRC32(i), {rows})" if scattered else "i"
     for first in range(0, rows, _ROWS_A_STATEMENT):
-        sql(_FILL.format(table=table, first=first, last=min(first + _ROWS_A_STATEMENT, rows) - 1))
+        last = min(first + _ROWS_A_STATEMENT, rows) - 1
+        sql(_FILL.format(table=table, first=first, last=last, second=second))
     sql(f"ANALYZE TABLE {table}")
 
 

@@ -41,14 +41,14 @@ class Rig(contextlib.ExitStack):
     def url(self, database):
         return f"mysql://{USER}@127.0.0.1:{self.server.port}/{database}"
 
-    def orders(self, rows):
+    def orders(self, rows, scattered=False):
         """The name of a database whose `orders` has that many rows. It is filled only once."""
-        database = f"shop_{rows}"
+        database = f"scattered_{rows}" if scattered else f"shop_{rows}"
         if database not in self._filled:
             self.sql(f"CREATE DATABASE {database}")
             # Faster, and turning the redo log on again flushes what a contender would wait for.
             self.sql("SET sql_log_bin = 0; ALTER INSTANCE DISABLE INNODB REDO_LOG")
-            orders.create(self.sql, f"{database}.orders", rows)
+            orders.create(self.sql, f"{database}.orders", rows, scattered)
             self.sql("ALTER INSTANCE ENABLE INNODB REDO_LOG; SET sql_log_bin = 1")
             self._filled.add(database)
         return database
