@@ -12,6 +12,7 @@ from pcdc_async.database import Database
 from pcdc_async.errors import SetupError
 from pcdc_async.mysql.drivers import Result
 from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
+from pcdc_async.mysql.text import Sql
 from pcdc_async.pacing import Shared
 from pcdc_async.queries import MARK, query
 from pcdc_async.table import TableName
@@ -60,7 +61,8 @@ class Probe:
 
     def __init__(self, database: Database, tables: Iterable[TableName], pause: float) -> None:
         self._database = database
-        self._tables = sorted({table.name.lower() for table in tables})
+        each = (query("captured_table", database=t.database, name=t.name) for t in tables)
+        self._tables = Sql(" UNION ALL ".join(sorted(set(each))))
         self._replica_query: str | None = None
         self.sample = Shared(self._sample, pause)
 
@@ -122,7 +124,7 @@ class Locks(Probe):
             writers[row[:2]][row[2:5]] = Blocker("transaction", *row[5:])
         return Sample(
             {row[:2]: Blocker("statement", *row[2:]) for row in statements.rows},
-            lambda table: writers[table.database.lower(), table.name.lower()],
+            lambda table: writers[table.database, table.name],
             {row: Blocker(f"prepared XA transaction {row[3]}") for row in prepared.rows},
         )
 

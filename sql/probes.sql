@@ -21,14 +21,19 @@ WHERE t.PROCESSLIST_ID <> CONNECTION_ID()
     'Searching rows for update', 'updating main table', 'updating reference tables',
     'deleting from main table', 'deleting from reference tables', 'altering table',
     'copy to tmp table', 'waiting for handler commit');
-SELECT {mark} LOWER(m.OBJECT_SCHEMA), LOWER(m.OBJECT_NAME),
+-- Names are matched here, and come back as we spell them. The server may hold them in lower case,
+-- and its lower case is not Python's for every letter.
+SELECT {mark} captured.db, captured.name,
   m.OBJECT_INSTANCE_BEGIN, m.OWNER_THREAD_ID, m.OWNER_EVENT_ID, t.PROCESSLIST_ID, t.PROCESSLIST_USER,
   COALESCE(x.TIMER_WAIT / 1e12, t.PROCESSLIST_TIME)
 FROM performance_schema.metadata_locks AS m
+JOIN ({tables}) AS captured
+  ON LOWER(CONVERT(m.OBJECT_SCHEMA USING utf8mb4) COLLATE utf8mb4_bin) = captured.lower_db
+  AND LOWER(CONVERT(m.OBJECT_NAME USING utf8mb4) COLLATE utf8mb4_bin) = captured.lower_name
 LEFT JOIN performance_schema.threads AS t ON t.THREAD_ID = m.OWNER_THREAD_ID
 LEFT JOIN performance_schema.events_transactions_current AS x
   ON x.THREAD_ID = m.OWNER_THREAD_ID AND x.STATE = 'ACTIVE'
-WHERE m.OBJECT_TYPE = 'TABLE' AND m.LOCK_STATUS = 'GRANTED' AND LOWER(m.OBJECT_NAME) IN {tables}
+WHERE m.OBJECT_TYPE = 'TABLE' AND m.LOCK_STATUS = 'GRANTED'
   AND m.LOCK_TYPE IN ('SHARED_WRITE', 'SHARED_WRITE_LOW_PRIO', 'SHARED_NO_READ_WRITE');
 XA RECOVER CONVERT XID;
 -- The proof: this very statement and its lock are seen, and nobody is left unwatched.
@@ -50,6 +55,10 @@ SELECT {mark} CASE
                  ('Performance_schema_thread_instances_lost', 'Performance_schema_metadata_lock_lost'))
     THEN 'the performance schema has run out of room for threads or metadata locks'
 END
+
+-- name: captured_table
+SELECT {database} AS db, LOWER({database} COLLATE utf8mb4_bin) AS lower_db,
+  {name} AS name, LOWER({name} COLLATE utf8mb4_bin) AS lower_name
 
 -- name: transactions_sample
 SELECT {mark} ID, USER, TIME FROM information_schema.PROCESSLIST

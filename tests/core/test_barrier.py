@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import json
+import subprocess
 
 import pytest
 
-from tests.support.mysql import FLAVOURS
+from pcdc_async.sandbox import MySQLServer
+from tests.support.mysql import FLAVOURS, QUICK
 from tests.support.writing import converged, delivered_values, fill, inserting, repeating
 
 pytestmark = pytest.mark.usefixtures("orders")
@@ -138,6 +140,38 @@ async def test_every_late_commit_arrives(db, pcdc, mode, probe):
     lost, daemon = await lost_cases(db, pcdc, commit_wait=mode)
     assert lost == []
     assert f'"commit_wait": {{"orders": "{probe}"}}' in daemon.stderr
+
+
+@pytest.mark.parametrize("db", ["8.4", "8.0", "9"], indirect=True)
+async def test_writers_are_seen_whatever_the_letters_of_a_name(db, pcdc):
+    await late_commits_arrive_under_odd_names(db, pcdc)
+
+
+async def test_writers_are_seen_where_the_server_folds_names(pcdc, own_server):
+    db = own_server(FoldingServer(*QUICK, "--lower-case-table-names=1"))
+    await late_commits_arrive_under_odd_names(db, pcdc)
+
+
+class FoldingServer(MySQLServer):
+    def prepare(self):  # the option is fixed when the data folder is made
+        command = [*self.command(), "--initialize-insecure"]
+        subprocess.run(command, check=True, capture_output=True)
+
+
+async def late_commits_arrive_under_odd_names(db, pcdc):
+    schema, tables = f"{db.name} ΠΩΛΗΣΕΙΣ", ["Orders", "İşlemler", "ΠΕΛΑΤΕΣ"]
+    db(f"CREATE DATABASE `{schema}`")
+    for table in tables:
+        db(f"CREATE TABLE `{schema}`.`{table}` LIKE orders")
+    captures = ({"table": table, "name": f"t{n}"} for n, table in enumerate(tables))
+    pcdc.configure(*captures, database=schema, look_ahead=False, commit_wait="locks")
+    await pcdc.start()
+    inserts = "; ".join(f"INSERT INTO `{schema}`.`{table}` () VALUES ()" for table in tables)
+    late = db.another()
+    late(f"BEGIN; {inserts}")
+    async with blocked(db, inserts):
+        late("COMMIT")
+    await pcdc.until(lambda: sorted(pcdc.ids()) == [1, 1, 1, 2, 2, 2])
 
 
 async def test_without_the_barrier_the_same_cases_are_lost(db, pcdc):
