@@ -90,6 +90,11 @@ class Installer:
                         "state", query("try_rights", table=table, column=column)
                     )
             except DatabaseError as error:
+                if error.code == Code.STATEMENT_BINLOG:
+                    raise SetupError(
+                        "binlog_format is STATEMENT, which cannot log READ COMMITTED writes. "
+                        "Run SET GLOBAL binlog_format = 'MIXED'; and set it in my.cnf too"
+                    ) from None
                 if error.code not in DENIED:
                     raise
                 raise SetupError(f"{error}. Run:\n{self.grants()}") from None

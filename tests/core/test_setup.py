@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from pcdc_async.sandbox import MySQLServer
 from tests.support.daemon import ORDERS
 from tests.support.writing import fill
 
@@ -111,3 +112,10 @@ async def test_a_function_beside_the_config_gets_its_options(db, pcdc):
     )
     pcdc.configure(handler="mine:handle", options={"prefix": "got"})
     assert (await pcdc.run("--once")).stdout == "got [1, 2]\n"
+
+
+async def test_a_binlog_of_statements(pcdc, own_server):
+    db = own_server(MySQLServer("--binlog-format=STATEMENT"))
+    pcdc.configure()
+    db(re.search(r"SET GLOBAL .*;", await refusal(pcdc, "--once"))[0])
+    await pcdc.run("--once")
