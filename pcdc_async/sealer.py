@@ -73,10 +73,14 @@ class Sealer:
         # No statement that starts from now on can write a stamp below the horizon.
         horizon = stamp_type.floor(now.local(zone) - self._skew)
         glance = await self.source.glance(boundary, horizon)
+        is_quiet = not glance.first_unsealed or self._is_in_future(glance, now)
+        if is_quiet:
+            # An ALTER between DATETIME and TIMESTAMP can put new rows hours from the boundary,
+            # and then no page is read that would notice it.
+            await self.source.refresh_if_altered()
         if self.source.table.stamp_type != stamp_type:
             return None
         await self._warnings.consider(glance, now.local(zone))
-        is_quiet = not glance.first_unsealed or self._is_in_future(glance, now)
         self.activity += not is_quiet
         seal = min(stamp_type.after(glance.newest), horizon) if glance.newest else boundary
         self.is_caught_up = seal <= boundary

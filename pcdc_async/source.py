@@ -27,6 +27,9 @@ log = structlog.get_logger()
 PAGE_BYTES = 4 * 2**20
 """What a page aims at. One that passes four times this is dropped, and read again in fewer rows."""
 
+_MOST_KEY_VALUES = 4000
+"""In one query. Some 20,000 use up the optimizer's memory, and it then scans the table."""
+
 _MAYBE_ALTERED = {Code.NO_COLUMN, Code.NO_INDEX, Code.NO_TABLE, Code.NO_DATABASE, *DENIED}
 
 
@@ -99,6 +102,10 @@ class Source:
         """The clock that stamps are on. Our sessions see a TIMESTAMP in UTC."""
         return UTC if self.table.stamp_type.is_timestamp else self._zone
 
+    @property
+    def _keys_at_once(self) -> int:
+        return _MOST_KEY_VALUES // len(self.table.key)
+
     async def refresh(self) -> None:
         """Read the table's shape. Once that has failed, no read goes ahead until it succeeds."""
         try:
@@ -112,6 +119,11 @@ class Source:
             self._is_current = False
             raise
         self._is_current = True
+
+    async def refresh_if_altered(self) -> None:
+        ((fingerprint,),) = await self.ask(lambda: f"SELECT {MARK} {self.name.fingerprint_sql}")
+        if fingerprint != self.table.fingerprint:
+            await self.refresh()
 
     async def glance(self, boundary: datetime, horizon: datetime) -> Glance:
         def watched() -> Sql:
@@ -197,17 +209,20 @@ class Source:
         """The present state of the first so many keys. `with_gone`: a missing one is a delete."""
         reply = await self._read_what_fits(
             lambda limit: self._by_key_sql(self.selection, keys[:limit]),
-            min(len(keys), self.settings.batch_size),
+            min(len(keys), self.settings.batch_size, self._keys_at_once),
         )
         found = [reply.selection.changes(reply.rows)]
         if with_gone:
-            found.append(_gone(reply.selection, keys[: reply.limit], reply.selection, reply.rows))
+            present = set(reply.selection.keys(reply.rows))
+            found.append(_gone(reply.selection, keys[: reply.limit], present))
         return reply.limit, found
 
     async def gone(self, keys: Sequence[Key]) -> Changes:
         """Deletes for those of the keys that no row has now."""
-        reply = await self._read(lambda: self._by_key_sql(SelectList(self.table), keys))
-        return _gone(reply.selection, keys, SelectList(reply.selection.table), reply.rows)
+        present, step = set[Key](), self._keys_at_once
+        for start in range(0, len(keys), step):
+            present.update(await self._present(keys[start : start + step]))
+        return _gone(self.selection, keys, present)
 
     def stamp_sql(
         self, span: Span, after: Position | None = None, offset: int = 0, backwards: bool = False
@@ -251,6 +266,10 @@ class Source:
             at_this_size = PAGE_BYTES * len(reply.rows) // reply.size
             self._rows_that_fit = max(1, min(at_this_size, 2 * self._rows_that_fit))
         return _Reply(reply.selection, reply.rows, reply.size, limit)
+
+    async def _present(self, keys: Sequence[Key]) -> list[Key]:
+        reply = await self._read(lambda: self._by_key_sql(SelectList(self.table), keys))
+        return SelectList(reply.selection.table).keys(reply.rows)
 
     async def _current(self) -> Table:
         if not self._is_current:
@@ -301,10 +320,7 @@ class Source:
         )
 
 
-def _gone(
-    selection: Selection, keys: Sequence[Key], columns: SelectList, found: Sequence[Raw]
-) -> Changes:
+def _gone(selection: Selection, keys: Sequence[Key], present: set[Key]) -> Changes:
     # Compared here and not by the server, for which `Bob` may be the same as `bob`.
-    present = set(columns.keys(found))
     width = len(selection.table.key)  # a key noted before an ALTER of the primary key names no row
     return selection.hard_deletes([k for k in keys if k not in present and len(k) == width])

@@ -262,3 +262,24 @@ async def test_pages_are_bounded_in_bytes(db, pcdc):
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     assert int(status.partition("VmHWM:")[2].split()[0]) < 250_000  # KiB; the table holds 320 MB
     db("DROP TABLE orders")
+
+
+async def test_many_composite_keys_are_looked_up_without_a_scan(db, pcdc):
+    db(
+        f"CREATE TABLE orders (id INT, shop CHAR(4) DEFAULT 'main', line INT DEFAULT 1, {STAMP}, "
+        "PRIMARY KEY (id, shop, line), KEY (updated_at))"
+    )
+    fill(db, 100_000)
+    pcdc.configure(hard_deletes=True, start="2026-01-01")
+    await pcdc.run("init")
+    db("DELETE FROM orders WHERE id <= 10000")
+    db("UPDATE orders SET updated_at = '2099-01-01' WHERE id > 90000")  # the tail, read by key
+    await pcdc.run("--once")
+    assert sorted(pcdc.ids()) == [*range(1, 10_001), *range(90_001, 100_001)]
+    scanned = db.one(
+        "SELECT MAX(SUM_ROWS_EXAMINED / COUNT_STAR) "
+        "FROM performance_schema.events_statements_summary_by_digest "
+        "WHERE DIGEST_TEXT LIKE %s",
+        f"%FROM `{db.name}` . `orders` FORCE INDEX ( PRIMARY )%",
+    )
+    assert scanned <= 10_000

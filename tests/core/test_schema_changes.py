@@ -70,6 +70,18 @@ async def test_the_stamp_is_retyped_under_unfinished_partitions(db, pcdc, script
     await pcdc.until(lambda: set(script.ids()) == set(range(1, 63)))
 
 
+@pytest.mark.parametrize("zone", ["+08:00", "-08:00"])
+@pytest.mark.parametrize(("old", "new"), [("DATETIME", "TIMESTAMP"), ("TIMESTAMP", "DATETIME")])
+async def test_the_stamp_is_retyped_while_all_is_delivered(db, pcdc, old, new, zone):
+    retype = "ALTER TABLE orders MODIFY updated_at {}(6) NOT NULL DEFAULT NOW(6)".format
+    db(f"SET time_zone = '{zone}'; {retype(old)}; INSERT INTO orders (id) VALUES (1)")
+    pcdc.configure(timezone=zone, look_ahead=False)
+    await pcdc.start()
+    await converged(pcdc)
+    db(f"{retype(new)}; INSERT INTO orders (id) VALUES (2)")
+    await converged(pcdc)
+
+
 async def test_a_key_that_sorts_anew_restarts_its_partition(db, pcdc, script):
     fill(db, 30, stamp=OLD)
     script.set("hang")
