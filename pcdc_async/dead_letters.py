@@ -1,6 +1,5 @@
 """Rows that the handler will not take: finding them in a batch, and keeping their keys."""
 
-import contextlib
 import hashlib
 import random
 from collections.abc import AsyncIterator, Sequence
@@ -19,6 +18,7 @@ from pcdc_async.stamps import BEGINNING, Span
 log = structlog.get_logger()
 
 _WITNESSES = 8
+_TRIES_BETWEEN_WITNESSES = 1, 2, 3  # uneven, or a balancer with one good backend could keep step
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,22 +87,33 @@ class Isolation:
             self._dead.add(keys[0])
 
     async def _fails_while_others_succeed(self, key: Key, failure: HandlerFailed) -> bool:
-        """Two more failures between two successes: no outage that begins or ends explains that."""
-        if not await self._another_succeeds(key):
+        """The row must always fail, and a witness between its tries always succeed.
+
+        An outage that begins or ends cannot do that, and a destination that answers only now and
+        then seldom will.
+        """
+        witness = await self._good_witness(key)
+        if witness is None:
             raise failure
-        if not (await self._try([key]) and await self._try([key])):
-            return False
-        if not await self._another_succeeds(key):
-            raise failure
+        for tries in _TRIES_BETWEEN_WITNESSES:
+            for _ in range(tries):
+                if not await self._try([key]):
+                    return False
+            if not await self._succeeds(witness):
+                raise failure
         return True
 
-    async def _another_succeeds(self, suspect: Key) -> bool:
+    async def _good_witness(self, suspect: Key) -> Key | None:
         async for witness in self._witnesses():
-            if witness != suspect and witness not in self._dead:
-                with contextlib.suppress(HandlerFailed):
-                    if await self._delivery.send_keys(self._source, [witness], self._are_deletes):
-                        return True
-        return False
+            if witness != suspect and witness not in self._dead and await self._succeeds(witness):
+                return witness
+        return None
+
+    async def _succeeds(self, witness: Key) -> bool:
+        try:
+            return bool(await self._delivery.send_keys(self._source, [witness], self._are_deletes))
+        except HandlerFailed:
+            return False
 
     async def _witnesses(self) -> AsyncIterator[Key]:
         """Rows that are likely to be good, the likeliest first."""
