@@ -46,6 +46,8 @@ class Dialect:
         kind, collation = column.type, column.collation
         if column.base_type not in ("enum", "set"):
             kind = kind.partition(" /*")[0]  # MariaDB's notes on storage
+        elif "?" in kind:  # information_schema shows an emoji as this, so members are unknown
+            kind = "varchar(255)" if column.base_type == "enum" else "text"
         if kind == "geomcollection":
             kind = "geometrycollection"
         elif column.base_type == "vector" and not self.has_vectors:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import redis
+from aiohttp import web
 
 from tests.handlers.kafka_cluster import MockCluster
 from tests.handlers.receiver import receiving
@@ -36,6 +37,24 @@ async def test_webhook(pcdc, orders):
         pcdc.configure(handler="webhook", options={"url": receiver.url})
         await pcdc.run("--once")
     assert values(receiver.accepted) == {1: 10, 2: 20}
+
+
+@pytest.mark.parametrize("period", [3, 4])
+async def test_a_receiver_that_answers_now_and_then_makes_no_dead_letters(pcdc, db, period):
+    db(f"{ORDERS}; INSERT INTO orders () VALUES {', '.join(['()'] * 64)}")
+
+    async def overloaded(request, changes):
+        count = len(receiver.requests)
+        if count < 100 and (len(changes) > 1 or count % period):
+            return web.Response(status=502)
+
+    async with receiving() as receiver:
+        receiver.answer = overloaded
+        options = {"url": receiver.url}
+        pcdc.configure(handler="webhook", options=options, max_attempts=1, retry_delay=0.05)
+        daemon = await pcdc.start()
+        await pcdc.until(lambda: len(values(receiver.accepted)) == 64 or "dead" in daemon.stderr)
+    assert not (await pcdc.run("dead-letters", "list", "orders")).stdout
 
 
 async def test_redis_stream(pcdc, orders):
@@ -77,6 +96,16 @@ async def test_mysql_with_hard_deletes(pcdc, db, orders, new_database):
     db("DELETE FROM orders WHERE id = 1; UPDATE orders SET id = 9 WHERE id = 2")
     await pcdc.run("--once")
     assert copy("SELECT * FROM orders") == db("SELECT * FROM orders")
+
+
+async def test_mysql_with_members_that_the_server_cannot_name(pcdc, db, new_database):
+    db(f"""CREATE TABLE orders (mood ENUM('😀', '😎') PRIMARY KEY, tags SET('a', '🔥') {STAMP});
+        INSERT INTO orders (mood, tags) VALUES ('😀', 'a,🔥'), ('😎', '')""")
+    copy = new_database()
+    pcdc.configure(handler="mysql", options={"url": copy.url})
+    await pcdc.run("--once")
+    assert rows_of(copy) == rows_of(db)
+    await pcdc.run("verify", "orders")
 
 
 async def test_mysql_onto_itself(pcdc, db, orders):
