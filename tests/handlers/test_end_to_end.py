@@ -6,10 +6,12 @@ import pytest
 import redis
 from aiohttp import web
 
+from pcdc_async.sandbox import MySQLServer
 from tests.handlers.kafka_cluster import MockCluster
 from tests.handlers.receiver import receiving
 from tests.handlers.tables import create_every_type, rows_of
 from tests.support.daemon import ORDERS
+from tests.support.mysql import QUICK
 from tests.support.valkey import ValkeyServer
 
 STAMP = """,
@@ -106,6 +108,19 @@ async def test_mysql_with_members_that_the_server_cannot_name(pcdc, db, new_data
     await pcdc.run("--once")
     assert rows_of(copy) == rows_of(db)
     await pcdc.run("verify", "orders")
+
+
+async def test_a_full_mirror_that_still_takes_updates_makes_no_dead_letters(pcdc, db, new_database):
+    db(f"CREATE TABLE orders (id INT PRIMARY KEY, body LONGBLOB {STAMP})")
+    db("INSERT INTO orders (id) VALUES (0)")
+    db.many("INSERT INTO orders (id, body) VALUES (%s, REPEAT('x', 2e6))", range(1, 9))
+    fixed_size = "--innodb-file-per-table=OFF", "--innodb-data-file-path=ibdata1:12M"
+    with MySQLServer(*QUICK, *fixed_size) as server:
+        copy = new_database(server)
+        pcdc.configure(handler="mysql", options={"url": copy.url}, max_attempts=1)
+        assert "is full" in (await pcdc.run("--once", code=1)).stderr
+        assert copy("SELECT id FROM orders")
+    assert not (await pcdc.run("dead-letters", "list", "orders")).stdout
 
 
 async def test_mysql_onto_itself(pcdc, db, orders):
