@@ -189,7 +189,9 @@ class MySQLServer(Server):
 
     def _mysqld(self, data: Path) -> list[str | Path]:
         as_root = ["--user=root"] if os.geteuid() == 0 else []
-        return [self.program, "--no-defaults", *as_root, f"--datadir={data}"]
+        # A starting server deletes the temporary tables in its tmpdir, whoever they belong to.
+        folders = f"--datadir={data}", f"--tmpdir={self.directory}"
+        return [self.program, "--no-defaults", *as_root, *folders]
 
 
 @contextlib.contextmanager
