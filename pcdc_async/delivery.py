@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Coroutine, Sequence
+from datetime import date
 from typing import Any
 
 import structlog
@@ -124,7 +125,9 @@ async def _error_of(method: Coroutine[Any, Any, None]) -> Exception | None:
 def _without_values(text: str, batch: Batch) -> str:
     """Handlers quote rows in their errors, and logs travel further than tables do."""
     text = text[: 2 * _LONGEST_ERROR]
-    values = {as_text(v) for row in (*batch.rows, *batch.deleted) for v in _leaves(row)}
+    leaves = [leaf for row in (*batch.rows, *batch.deleted) for leaf in _leaves(row)]
+    values = set(map(as_text, leaves))
+    values.update(s for v in leaves if isinstance(v, date) for s in (repr(v), v.isoformat()))
     for value in sorted(values, key=len, reverse=True):
         if len(value) >= 5:
             start = value[:_LONGEST_ERROR]

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 import structlog
 
 from pcdc_async.capture import Capture
+from pcdc_async.dead_letters import Isolation
 from pcdc_async.delivery import HandlerFailed
 from pcdc_async.keys import Key
 from pcdc_async.keyset import Position
@@ -120,11 +121,19 @@ class LookAhead:
                     await self._send(busy)
 
     async def _send(self, keys: Sequence[Key]) -> None:
-        brake = self._capture.brake
+        capture, brake = self._capture, self._capture.brake
         for start in range(0, len(keys), brake.page_rows):
             some = keys[start : start + brake.page_rows]
             await brake.reserve(len(some))
-            await self._capture.delivery.send_keys(self._source, some)
+            try:
+                await capture.delivery.send_keys(self._source, some)
+            except HandlerFailed as failure:
+                if self._sealer.track != LIVE:  # these keys name notes of deletes, not rows
+                    raise
+                # A rejected row must not keep the others waiting.
+                await Isolation(
+                    capture.delivery, capture.source, capture.dead_letters, out_of_attempts=False
+                ).run(some, are_deletes=False, failure=failure)
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[bool]:

@@ -91,3 +91,21 @@ async def test_versions_order_a_write_whose_stamp_went_backwards(db, pcdc):
     await pcdc.until(lambda: delivered_values(pcdc) == {1: 2, 2: 0})
     versions = [change["version"] for change in pcdc.changes() if change["key"]["id"] == 1]
     assert all(a < b for a, b in itertools.pairwise(versions))
+
+
+async def test_a_rejected_row_holds_no_other_beside_a_stuck_writer(db, pcdc, script):
+    pcdc.configure(look_ahead=1, **script.keys(poison="reject"))
+    await pcdc.start()
+    db.another()("BEGIN; INSERT INTO orders (id) VALUES (1)")
+    db("INSERT INTO orders (id, v) VALUES (2, -1), (3, 0)")
+    await pcdc.until(lambda: script.ids() == [3])
+    assert db("SELECT row_key FROM zzz_pcdc_dead_letters") == [("[2]",)]
+
+
+async def test_a_rejected_row_holds_no_other_in_the_tail_of_once(db, pcdc, script):
+    fill(db, 3, stamp="'2099-01-01'")
+    db("UPDATE orders SET v = -1, updated_at = updated_at WHERE id = 2")
+    pcdc.configure(**script.keys(poison="reject"))
+    log = (await pcdc.run("--once", code=1)).stderr
+    assert script.ids() == [1, 3]
+    assert "cannot take" in log and "datetime(2099" not in log
