@@ -2,7 +2,7 @@
 
 from pcdc_async.batch import Batch, Column
 from pcdc_async.encoding import json_changes, json_keys, json_lines
-from pcdc_async.errors import Rejected, SetupError
+from pcdc_async.errors import Rejected, SetupError, Unavailable
 from pcdc_async.handler import Handler
 from pcdc_async.verifiable import Scope, Verifiable
 
@@ -13,6 +13,7 @@ __all__ = [
     "Rejected",
     "Scope",
     "SetupError",
+    "Unavailable",
     "Verifiable",
     "json_changes",
     "json_keys",

@@ -9,16 +9,14 @@ from datetime import datetime
 import structlog
 
 from pcdc_async.delivery import Delivery, HandlerFailed
-from pcdc_async.errors import Rejected
+from pcdc_async.errors import Rejected, Unavailable
 from pcdc_async.keys import Key, dump_key, load_key
-from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.progress import Progress
 from pcdc_async.source import Source
 from pcdc_async.stamps import BEGINNING, Span
 
 log = structlog.get_logger()
 
-_FULL = {1021, 1114}  # a disk or a table, which still has room for a witness that it already holds
 _WITNESSES = 8
 _TRIES_BETWEEN_WITNESSES = 1, 2, 3  # uneven, or a balancer with one good backend could keep step
 
@@ -78,8 +76,7 @@ class Isolation:
 
     async def _narrow(self, keys: Sequence[Key], failure: HandlerFailed) -> None:
         is_rejected = isinstance(failure.error, Rejected)
-        is_full = isinstance(failure.error, DatabaseError) and failure.error.code in _FULL
-        if is_full or not (is_rejected or self._out_of_attempts):
+        if isinstance(failure.error, Unavailable) or not (is_rejected or self._out_of_attempts):
             raise failure
         if len(keys) > 1:
             for half in keys[: len(keys) // 2], keys[len(keys) // 2 :]:
@@ -133,5 +130,7 @@ class Isolation:
         try:
             await self._delivery.send_keys(self._source, keys, with_gone=self._are_deletes)
         except HandlerFailed as failure:
+            if isinstance(failure.error, Unavailable):
+                raise
             return failure
         return None

@@ -1,4 +1,4 @@
-"""The two errors that mean something to the daemon when a handler raises them."""
+"""The errors that mean something to the daemon when a handler raises them."""
 
 
 class SetupError(Exception):
@@ -12,4 +12,11 @@ class Rejected(Exception):
     """Some row of this batch can never be accepted, however often it is sent.
 
     The daemon splits the batch to find such rows, and sets them aside as dead letters.
+    """
+
+
+class Unavailable(ConnectionError):
+    """The destination, or a part of it, is down or full, and no row is to blame.
+
+    The batch is sent again as after any error, but never becomes dead letters.
     """

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 from pydantic import BaseModel, ConfigDict, Field
 
-from pcdc_async import Batch, Handler, Rejected, SetupError, json_changes, json_keys
+from pcdc_async import Batch, Handler, Rejected, SetupError, Unavailable, json_changes, json_keys
 from pcdc_async.toolkit import read_secret
 
 try:
@@ -40,6 +40,7 @@ _FIXED = {
     "delivery.report.only.error": ("false",),
     "transactional.id": ("",),
 }
+_ABOUT_THE_MESSAGE = {KafkaError.INVALID_RECORD, KafkaError.INVALID_MSG}
 # A producer goes on refusing a topic for these until its metadata is next refreshed.
 _REMEMBERED = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART}
 
@@ -166,11 +167,13 @@ class _Sender:
             pause = min(pause * 1.2, 0.1)
             self.poll()
             if self._producer is not producer:
-                raise KafkaException("the producer failed for good, and will be replaced")
+                raise Unavailable("the producer failed for good, and will be replaced")
         if failures:
             if failures[0].code() in _REMEMBERED:
                 self.close()
-            raise KafkaException(f"cannot write to {self._topic}: {failures[0].str()}")
+            # Other partitions may be up, so other rows' success says nothing about these.
+            kind = KafkaException if failures[0].code() in _ABOUT_THE_MESSAGE else Unavailable
+            raise kind(f"cannot write to {self._topic}: {failures[0].str()}")
         return too_large
 
     def poll(self) -> None:

@@ -17,7 +17,7 @@ import structlog
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 from yarl import URL
 
-from pcdc_async import Batch, Handler, Rejected, SetupError, json_changes
+from pcdc_async import Batch, Handler, Rejected, SetupError, Unavailable, json_changes
 from pcdc_async.toolkit import read_secret
 
 log = structlog.get_logger()
@@ -108,6 +108,8 @@ class Webhook(Handler):
                 raise Rejected(f"{self._receiver} answered 413 to one change of {len(body)} bytes")
             await self._deliver(changes[: len(changes) // 2])
             await self._deliver(changes[len(changes) // 2 :])
+        elif status == 503:
+            raise Unavailable(f"{self._receiver} answered 503")
         elif not 200 <= status < 300:
             hint = ": redirects are not followed, so correct url" if 300 <= status < 400 else ""
             raise WebhookError(f"{self._receiver} answered {status}{hint}")

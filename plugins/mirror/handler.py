@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 import structlog
 from pydantic import Field
 
-from pcdc_async import Batch, Scope, SetupError, Verifiable
+from pcdc_async import Batch, Scope, SetupError, Unavailable, Verifiable
 from pcdc_async.toolkit import DatabaseError, MySQLSettings, Pool, Session, literal, quote
 from pcdc_plugins.mirror.reader import Reader, matches
 from pcdc_plugins.mirror.schema import NO_TABLE, RECORDS, Record, Table, follow, read_record
@@ -18,8 +18,9 @@ log = structlog.get_logger()
 
 _NO_DATABASE, _NO_COLUMN = 1049, 1054
 _DENIED = {1044, 1142, 1143}
+_FULL = {1021, 1114}  # a disk or a table
 # Errors that name objects alone. Any other may quote a row.
-_SAFE_TO_REPEAT = {_NO_COLUMN, NO_TABLE, 1021, 1048, 1114, 1118, 1264, 1364, 1406, 3819, 4025}
+_SAFE_TO_REPEAT = {_NO_COLUMN, NO_TABLE, *_FULL, 1048, 1118, 1264, 1364, 1406, 3819, 4025}
 
 
 class MirrorOptions(MySQLSettings):
@@ -62,8 +63,8 @@ class Mirror(Verifiable):
             try:
                 return await self._write(batch)
             except DatabaseError as error:
-                if error.transient:
-                    raise
+                if error.transient or error.code in _FULL:
+                    raise Unavailable(str(error)) from None
                 if error.code in (*_DENIED, _NO_DATABASE):
                     raise self._setup_error(error) from None
                 self._known = None  # someone may have altered or dropped the mirror

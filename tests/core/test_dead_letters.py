@@ -72,6 +72,17 @@ async def test_an_outage_makes_no_dead_letters(db, pcdc, script):
     assert count(db) == 0
 
 
+async def test_rows_whose_shard_is_unavailable_wait_for_it(db, pcdc, script):
+    fill(db, 20)
+    poison(db, 5, 6)
+    pcdc.configure(max_attempts=1, **script.keys(poison="shard"))
+    await pcdc.run("--once", code=1)
+    assert count(db) == 0
+    script.set("cured")
+    await pcdc.run("--once")
+    assert sorted(script.ids()) == list(range(1, 21))
+
+
 @pytest.mark.parametrize("first_failure", range(2, 9, 2))
 async def test_an_outage_that_begins_during_isolation_makes_none_either(db, pcdc, first_failure):
     fill(db, 8)

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from pcdc_async import Rejected, SetupError
+from pcdc_async import Rejected, SetupError, Unavailable
 from pcdc_async.testing import make_batch
 from pcdc_plugins.kafka import Kafka
 from tests.handlers.kafka_cluster import MockCluster
@@ -42,7 +42,7 @@ async def test_overlapping_calls_wait_for_room_in_a_full_queue(started, cluster)
 async def test_a_cluster_that_is_down_fails_batches_but_not_the_start(started, cluster):
     cluster.set("down")
     impatient = await started(Kafka, **cluster.options, **{"message.timeout.ms": 200})
-    with pytest.raises(KafkaException, match="timed out"):
+    with pytest.raises(Unavailable, match="timed out"):
         await impatient.handle(batch(1))
     kafka = await started(Kafka, check=False, **cluster.options)
     sending = asyncio.create_task(kafka.handle(batch(2)))
@@ -55,15 +55,16 @@ async def test_a_cluster_that_is_down_fails_batches_but_not_the_start(started, c
 async def test_a_refusal_or_a_fatal_error_fails_one_batch(started, cluster):
     kafka = await started(Kafka, **cluster.options)
     await kafka.handle(batch(1))
-    for code, words in [
-        (KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, "will be replaced"),
-        (KafkaError.TOPIC_AUTHORIZATION_FAILED, "authorization"),
+    for code, kind, words in [
+        (KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, Unavailable, "will be replaced"),
+        (KafkaError.TOPIC_AUTHORIZATION_FAILED, Unavailable, "authorization"),
+        (KafkaError.INVALID_RECORD, KafkaException, "validate"),
     ]:
         cluster.refuse(code)
-        with pytest.raises(KafkaException, match=words):
+        with pytest.raises(kind, match=words):
             await kafka.handle(batch(1))
         await kafka.handle(batch(1))
-    assert cluster.ids() == [1, 1, 1]
+    assert cluster.ids() == [1, 1, 1, 1]
 
 
 async def test_only_a_message_too_large_by_itself_is_rejected(started, cluster):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from pcdc_async import Column, Rejected, SetupError
+from pcdc_async import Column, Rejected, SetupError, Unavailable
 from pcdc_async.sandbox import free_port
 from pcdc_async.testing import make_batch
 from pcdc_async.toolkit import DatabaseError
@@ -247,7 +247,7 @@ async def test_a_refused_value_is_not_repeated(db, mirror):
 
 async def test_a_server_that_is_down_fails_batches_but_not_the_start(started):
     mirror = await started(Mirror, url=f"mysql://root@127.0.0.1:{free_port()}/copy")
-    with pytest.raises(DatabaseError, match="cannot connect"):
+    with pytest.raises(Unavailable, match="cannot connect"):
         await mirror.handle(batch(1, {1: "a"}))
 
 

@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from pcdc_async import Rejected, SetupError
+from pcdc_async import Rejected, SetupError, Unavailable
 from pcdc_async.sandbox import free_port
 from pcdc_async.testing import make_batch
 from pcdc_plugins.webhook import Webhook, WebhookError
@@ -111,7 +111,8 @@ async def test_any_other_status_fails_the_batch_and_no_redirect_is_followed(
     started, receiver, status
 ):
     answers(receiver, (status, {"Location": "/elsewhere"}))
-    with pytest.raises(WebhookError, match=f"answered {status}") as caught:
+    kind = Unavailable if status == 503 else WebhookError
+    with pytest.raises(kind, match=f"answered {status}") as caught:
         await (await started(Webhook, url=receiver.url)).handle(batch(1))
     assert len(receiver.requests) == 1
     assert "private" not in str(caught.value)

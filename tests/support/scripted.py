@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from pydantic import BaseModel
 
-from pcdc_async import Handler, Rejected
+from pcdc_async import Handler, Rejected, Unavailable
 
 POISON = -1
 """A row whose `v` is this is refused, with the error that the option `poison` names."""
@@ -47,7 +47,7 @@ class Scripted(Handler):
             raise ConnectionError("the destination is down")
         poisoned = [row for row in batch.rows if row.get("v") == POISON]
         if options.poison and poisoned and not self.is_set("cured"):
-            kind = {"reject": Rejected, "raise": ValueError}[options.poison]
+            kind = {"reject": Rejected, "raise": ValueError, "shard": Unavailable}[options.poison]
             raise kind(f"cannot take {poisoned[0]}")
         self.note("done", batch=batch, began=began)
 
