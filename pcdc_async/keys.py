@@ -70,6 +70,7 @@ def _tagged_sql(name: str, column: Column) -> str:
         kind, name = "double", f"{name} + 0e0"
     elif kind == "timestamp":  # the deleting session may be in any zone
         since_1970 = f"INTERVAL UNIX_TIMESTAMP({name}) * 1000000 MICROSECOND"
-        kind, name = "datetime", f"TIMESTAMP('1970-01-01') + {since_1970}"
+        in_utc = f"TIMESTAMP('1970-01-01') + {since_1970}"
+        kind, name = "datetime", f"IF(UNIX_TIMESTAMP({name}), {in_utc}, CAST({name} AS CHAR))"
     text = f"CAST({name} AS CHAR CHARACTER SET utf8mb4)"
     return f"JSON_OBJECT('{kind}', {text})" if kind in _TAGS else text

@@ -60,10 +60,10 @@ def add_stamp_sql(table: TableName, column: str, key: Sequence[Column], invisibl
 
 async def describe(database: Database, table: TableName, stamp_name: str) -> Table:
     """Raises a SetupError with the remedy if the table cannot be polled by that column."""
-    fingerprint, kinds, column_rows, index_rows, checks = await _ask(database, table)
+    fingerprint, kinds, column_rows, index_rows = await _ask(database, table)
     if not kinds or not column_rows:  # dropped between two of the questions
         raise _missing(table)
-    ((kind, engine, estimated_rows),) = kinds
+    ((kind, engine, estimated_rows, is_mariadb),) = kinds
     if kind == "VIEW":
         raise SetupError(f"{table.sql} is a view: capture the table behind it")
     if engine != "InnoDB":
@@ -72,9 +72,11 @@ async def describe(database: Database, table: TableName, stamp_name: str) -> Tab
             f"Run: ALTER TABLE {table.sql} ENGINE = InnoDB;"
         )
 
+    may_have_json = is_mariadb and any(row[1] == "longtext" for row in column_rows)
+    definition = await _mariadb_definition(database, table) if may_have_json else ""
     columns = {}
     for name, type_, nullable, charset, collation, _ in column_rows:
-        if (f"json_valid({quote(name)})",) in checks and type_ == "longtext":
+        if f"CHECK (json_valid({quote(name)}))" in definition and type_ == "longtext":
             type_, charset, collation = "json", None, None
         columns[name.lower()] = Column(name, type_, bool(nullable), charset, collation)
     indexes: dict[str, list[Part | None]] = defaultdict(list)
@@ -135,6 +137,18 @@ async def _ask(database: Database, table: TableName) -> list[Sequence[tuple[Any,
                 f"GRANT SELECT ON {table.sql} TO {database.account};"
             ) from None
         raise
+
+
+async def _mariadb_definition(database: Database, table: TableName) -> str:
+    try:
+        rows = await database.rows("polls", query("mariadb_definition", table=table.sql))
+    except DatabaseError as error:
+        if error.code == Code.NO_TABLE:
+            raise _missing(table) from None
+        if error.code not in DENIED:  # as it is to an account that may read only some columns
+            raise
+        return ""
+    return str(rows[0][1]) if rows else ""
 
 
 def _walk(index: list[Part | None], stamp: Column, primary: list[Part]) -> list[Part] | None:

@@ -17,7 +17,7 @@ TIMESTAMPDIFF(SECOND, {utc}, CONVERT_TZ({utc}, '+00:00', @@global.time_zone))
 -- name: describe
 SELECT {mark} 1 FROM {table} LIMIT 0;
 SELECT {fingerprint};
-SELECT TABLE_TYPE, ENGINE, TABLE_ROWS FROM information_schema.TABLES
+SELECT TABLE_TYPE, ENGINE, TABLE_ROWS, /*M! NOT */ FALSE AS is_mariadb FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name};
 SELECT COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE = 'YES', CHARACTER_SET_NAME, COLLATION_NAME, EXTRA
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name}
@@ -25,10 +25,11 @@ ORDER BY ORDINAL_POSITION;
 SELECT INDEX_NAME, COLUMN_NAME, COLLATION = 'D' FROM information_schema.STATISTICS
 WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name}
   /*!80000 AND IS_VISIBLE = 'YES' */ /*M!100600 AND IGNORED = 'NO' */
-ORDER BY INDEX_NAME, SEQ_IN_INDEX;
--- MariaDB's JSON is LONGTEXT with a check.
-SELECT NULL FROM DUAL WHERE FALSE /*M! UNION ALL SELECT CHECK_CLAUSE
-FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = {database} AND TABLE_NAME = {name} */
+ORDER BY INDEX_NAME, SEQ_IN_INDEX
+
+-- name: mariadb_definition
+-- Its JSON is LONGTEXT with a check, which information_schema hides from a grant on one table.
+SHOW CREATE TABLE {table}
 
 -- name: stamp_at
 -- NULL if there is no such row. A NULL stamp is given as a zero one: both sort first.

@@ -54,7 +54,7 @@ KEYS = {
     "timestamp": (
         "k TIMESTAMP(6) DEFAULT '2001-01-01'",
         "",
-        "('2020-01-02 03:04:05.678'), ('1999-12-31')",
+        "('2020-01-02 03:04:05.678'), ('1999-12-31'), ('0000-00-00')",
     ),
     "year": ("k YEAR", "", "(2020), (0), (1901)"),
     "prefix": (
@@ -174,6 +174,19 @@ async def test_a_hard_delete_names_any_key_as_its_row_did(db, pcdc):
         db(f"DELETE FROM `{name}`")
     await pcdc.run("--once")
     assert keys_by_table(pcdc.changes(), "delete") == keys_by_table(pcdc.changes())
+
+
+@pytest.mark.parametrize("db", ["8.4", "mariadb"], indirect=True)
+async def test_json_is_known_under_a_grant_on_its_table_alone(db, pcdc, account):
+    db(
+        f"CREATE TABLE orders (id INT PRIMARY KEY, j JSON, t LONGTEXT, {STAMP}, KEY (updated_at));"
+        f"INSERT INTO orders (id, j, t) VALUES (1, '[1]', '[1]'); CREATE DATABASE {db.name}_state"
+    )
+    login = account("SELECT ON orders", f"ALL ON {db.name}_state.*", "PROCESS ON *.*")
+    pcdc.configure(mysql=login | {"state_database": f"{db.name}_state"})
+    await pcdc.run("--once")
+    (row,) = [change["row"] for change in pcdc.changes()]
+    assert (row["j"], row["t"]) == ([1], "[1]")
 
 
 @pytest.mark.parametrize(
