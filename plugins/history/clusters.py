@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs
 
+import pymongo.lock
 from bson import Decimal128, Int64
 from bson.codec_options import TypeDecoder, TypeRegistry
 from pydantic import ValidationError
@@ -43,6 +45,17 @@ class _WideInt(TypeDecoder):
 _TYPES = TypeRegistry([_PlainInt(), _WideInt()], fallback_encoder=lambda n: Decimal128(str(n)))
 
 
+async def _wait_for(waiting: Awaitable[Any], seconds: float | None) -> Any:
+    async with asyncio.timeout(seconds):
+        return await waiting
+
+
+# Before Python 3.12, `wait_for` waits in a task of its own. If one of our timeouts cancels PyMongo
+# just as that ends, the stray task takes the client's lock for good, and every later call hangs.
+if sys.version_info < (3, 12):
+    vars(pymongo.lock)["wait_for"] = _wait_for
+
+
 class Clusters:
     """One client for each cluster. Asking for one does no I/O."""
 
@@ -56,7 +69,10 @@ class Clusters:
         """The URL of that cluster, or `mongo_url` if it has no name."""
         secret = self.settings.clusters.get(name) if name else self.settings.mongo_url
         if secret is None:
-            raise SetupError(f"the cluster {name} is unknown: add it to [clusters] in the config")
+            raise SetupError(
+                f"the cluster {name} is unknown: add it to [clusters] in the config, "
+                "which a process reads only when it starts"
+            )
         if schemes and secret.get_secret_value().partition("://")[0] not in schemes:
             raise SetupError(f"{_label(name)} must be a {schemes[0]}:// URL")
         return secret.get_secret_value()

@@ -85,6 +85,25 @@ async def test_a_draining_process_fails_its_health_check_and_finishes_a_slow_req
     assert await api.ids(pid=1) == ["1"]
 
 
+async def test_giving_up_on_an_absent_mongodb_does_not_lock_its_client(tmp_path):
+    with MongoServer(*QUIET) as mongo:
+        async with Rig(mongo, tmp_path) as rig:
+            api = await rig.define()
+            mongo.kill()
+            client = rig.store.clusters.mongo().client
+            await eventually(lambda: not client.topology_description.has_writable_server())
+            # Cancellations a step apart stand for our timeout meeting the driver's own.
+            for steps in range(10, 30):
+                readings = [asyncio.create_task(rig.store.catalog.documents()) for _ in range(5)]
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                while [reading for reading in readings if reading.cancel()]:
+                    await asyncio.sleep(0)
+            await asyncio.to_thread(mongo.start)
+            async with asyncio.timeout(20):
+                assert await api.ids(pid=1) == []
+
+
 async def test_mongodb_going_away_loses_no_acknowledged_write_and_gives_503(tmp_path):
     with MongoServer(*QUIET) as mongo:
         async with Rig(mongo, tmp_path) as rig:
