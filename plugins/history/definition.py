@@ -174,7 +174,12 @@ class Definition(_Strict):
     @cached_property
     def inputs(self) -> set[str]:
         """Every name that a transform reads."""
-        return {name for e in self.expressions.values() for name in _names(e.parsed, "field")}
+        return {source for name in self.transform for source in self.inputs_of(name)}
+
+    def inputs_of(self, name: str) -> set[str]:
+        """The names that a field is made from: its own, unless a transform makes it."""
+        expression = self.expressions.get(name)
+        return set(_names(expression.parsed, "field")) if expression else {name}
 
     def column_behind(self, name: str) -> str:
         """The field of a record that `name` is, or is a new name for. Empty if it is computed."""

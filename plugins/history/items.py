@@ -2,7 +2,7 @@
 
 import enum
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -107,18 +107,33 @@ def newest(items: Iterable[Item]) -> dict[str, Item]:
     return {item.ref: item for item in sorted(items, key=lambda item: item.version)}
 
 
-def transformed(definition: Definition, record: Record) -> Record:
+def transformed(definition: Definition, record: Record, settled: Record | None = None) -> Record:
     """The record with the fields that `transform` adds. Each expression sees the original."""
     if not definition.transform:
         return record
-    result = dict(record)
+    result, settled = dict(record), settled or {}
     for name, expression in definition.expressions.items():
         try:
-            result[name] = expression.search(record)
+            result[name] = settled[name] if name in settled else expression.search(record)
         except (JMESPathError, ArithmeticError, TypeError, ValueError) as error:
             cause = type(error).__name__  # its text would quote the record
             raise Refused(f"the transform of {name} fails on this record ({cause})") from None
     return result
+
+
+def settled_fields(definition: Definition, old: Item, patch: Record) -> Record:
+    """The derived and whitelisted fields that an edit leaves alone, and could not work out again.
+
+    An item that another program wrote holds what it shows, but not what that was made from.
+    """
+    record, settled = record_of(old), {}
+    tested = {condition.key for condition in definition.whitelist}
+    for name in tested.union(definition.transform):
+        inputs, value = definition.inputs_of(name), old.fields.get(name)
+        untouched = patch.keys().isdisjoint({name, *inputs})
+        if untouched and not inputs <= record.keys() and (name in record or value is None):
+            settled[name] = value
+    return settled
 
 
 def id_text(value: Any, name: str = "id") -> str:
@@ -157,10 +172,11 @@ def owner_of(definition: Definition, item: Item) -> str | None:
     return None
 
 
-def whitelisted(definition: Definition, fields: Record) -> bool:
+def whitelisted(definition: Definition, fields: Record, waived: Container[str] = ()) -> bool:
     return all(
         any(_same(fields.get(condition.key), allowed) for allowed in condition.values)
         for condition in definition.whitelist
+        if condition.key not in waived
     )
 
 
@@ -181,9 +197,10 @@ def make_item(
     order: str,
     version: int,
     owner: str = "",
+    waived: Container[str] = (),
 ) -> Item:
     """The item for `record`, whose transformed form is `fields`."""
-    if not whitelisted(definition, fields):
+    if not whitelisted(definition, fields, waived):
         state, key = State.UNLISTED, key_if_any(definition, fields)
     else:
         state, key = State.LISTED, key_of(definition, fields)

@@ -45,10 +45,15 @@ class Recorder:
         self._clock = 0
 
     def item(self, id: object, record: Record, edited: Item | None = None) -> Item:
-        """What a caller's record becomes. Its version is settled when it is written."""
+        """What a caller's record, or patch to `edited`, becomes. It gets a version when written."""
         definition = self.live.definition
+        settled: Record = {}
+        if edited:
+            if edited.state is State.LISTED:
+                settled = items.settled_fields(definition, edited, record)
+            record = merge_patch(items.record_of(edited), record)
         check(record)
-        fields = items.transformed(definition, record)
+        fields = items.transformed(definition, record, settled)
         if definition.idfield and fields.get(definition.idfield) is not None:
             id = items.id_text(fields[definition.idfield], definition.idfield)
         else:
@@ -60,8 +65,9 @@ class Recorder:
             order = order_of(fields.get(definition.sortfield), typed(id)) + owner
         else:
             order = edited.order if edited else order_of(self._clock, typed(id)) + owner
+        waived = [name for name, value in settled.items() if value is None]
         item = items.make_item(
-            definition, record, fields, id=id, owner=owner, order=order, version=0
+            definition, record, fields, id=id, owner=owner, order=order, version=0, waived=waived
         )
         if definition.transform and not definition.entity:  # an edit must transform again
             item.fields["_source"] = {k: v for k, v in record.items() if k in definition.inputs}
@@ -78,7 +84,7 @@ class Recorder:
             if old is None or not old.fields:
                 raise not_found()
             _require(matches, old)
-            new = self.item(old.id, merge_patch(items.record_of(old), patch), old)
+            new = self.item(old.id, patch, old)
             self._check_move(old, new)
             return new
 
