@@ -15,6 +15,7 @@ from pcdc_plugins.history.clusters import Clusters, database_errors
 from pcdc_plugins.history.definition import Definition
 from pcdc_plugins.history.double_run.shadow import Shadow
 from pcdc_plugins.history.errors import Refused, Unavailable
+from pcdc_plugins.history.items import now
 from pcdc_plugins.history.live import LiveList
 from pcdc_plugins.history.models.documents import Document
 from pcdc_plugins.history.settings import Settings
@@ -139,6 +140,11 @@ class Store:
             async with asyncio.timeout(self.settings.timeout):
                 for live in list(self.lists.values()):
                     await live.shadow.report(self.catalog.progress)
+                    if (run := live.entry.double_run) and run.new in self._skipped:
+                        # A switch would take the list out of service in this process.
+                        note = {"unusable": {"at": now(), "reason": self._skipped[run.new]}}
+                        match = {"_id": live.entry.definition.hid}
+                        await self.catalog.progress.update_one(match, {"$set": note})
 
     async def _tidy(self) -> None:
         await asyncio.sleep(random.uniform(1, 5))

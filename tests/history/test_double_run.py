@@ -290,6 +290,25 @@ async def test_steps_out_of_turn_are_refused(rig, step):
             await attempt
 
 
+async def test_no_switch_while_a_process_does_not_know_the_new_cluster(rig, mongo):
+    await rig.define()
+    server = await rig.serve()
+    rig.configure(clusters={"new": mongo.url(rig.name)})
+    rig.store.settings.clusters["new"] = rig.store.settings.mongo_url
+    await rig.define(hid=2, mongoCluster="new")
+    await rig.run("double-run", "start", 1, 2)
+    await eventually(lambda: "unusable" in rig.mongo.double_runs.find_one())
+    await rig.run("double-run", "backfill", 1)
+    assert "cluster new is unknown" in (await rig.run("double-run", "switch", 1, code=1)).stderr
+    assert await server.api.ids(pid=1) == []
+    server.kill()
+
+    async def switched():
+        return await rig.spawn("double-run", "switch", 1).exited() == 0
+
+    await eventually(switched)
+
+
 async def test_a_redis_list_that_another_program_wrote(rig, valkey):
     pattern = {"keypattern": "w[1]:{mpid}:{pid}:x", "keyfields": ["pid", "mpid"]}
     api = await rig.define(rig.on_redis(valkey), pattern, maxlength=5)

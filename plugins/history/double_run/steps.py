@@ -11,13 +11,15 @@ from pcdc_plugins.history.double_run.shadow import KEYS_SHOWN
 from pcdc_plugins.history.double_run.status import spelled
 from pcdc_plugins.history.double_run.walk import Walk, progress_bar
 from pcdc_plugins.history.errors import Refused
-from pcdc_plugins.history.items import Key, ago, now
+from pcdc_plugins.history.items import Key, ago, now, time_of
 from pcdc_plugins.history.models.documents import Document
 from pcdc_plugins.history.shelf import Shelf
 from pcdc_plugins.history.store import POLL
 
 # By then every process that can reach the catalog has seen a change.
 _SETTLE = 2 * POLL
+# A process repeats its reports at each poll, so an older one is from a process that has ended.
+_LATELY = timedelta(seconds=5 * POLL)
 # Callers must not notice the switch, so what these say is the same on both sides.
 _SHAPE = "keyfields", "valuefields", "whitelist", "sortfield", "idfield", "transform", "pidfield"
 
@@ -111,6 +113,12 @@ class DoubleRun:
                 raise Refused(
                     f"the full comparison of list {self.hid} {found}: "
                     "run double-run backfill or compare --repair, or switch with --force"
+                )
+            unusable = progress.get("unusable")
+            if not force and unusable and time_of(unusable["at"]) > ago(_LATELY):
+                raise Refused(
+                    f"a running process cannot use list {self.run.new}, and would stop serving "
+                    f"list {self.hid}: {unusable['reason']}. Restart it, then run compare --repair"
                 )
             await self._hand_over("switched")
             self._warn_of_drops(progress)
