@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import cache
 
 import msgspec
+import structlog
 
 from pcdc_async import Batch, Rejected, SetupError, json_lines
 from pcdc_plugins.history import items
@@ -19,6 +21,8 @@ from pcdc_plugins.history.store import Store
 from pcdc_plugins.history.values import Record, check, order_of, pack, text_of
 
 _CLAIM = timedelta(seconds=30)
+
+log = structlog.get_logger()
 
 
 class _Change(msgspec.Struct, gc=False):
@@ -145,11 +149,20 @@ def _id(definition: Definition, change: _Change, fields: Record) -> str:
 
 def _check_columns(definition: Definition, batch: Batch) -> None:
     """A misspelt field would make a dead letter of every row, or silently list none."""
-    known = {column.name for column in batch.columns} | definition.transform.keys()
+    if not (batch.columns and batch.rows):
+        return
+    known = {"", *(column.name for column in batch.columns)}
     needed = [*definition.keyfields, definition.idfield, definition.sortfield]
     needed += [condition.key for condition in definition.whitelist]
-    if batch.columns and batch.rows and (absent := set(filter(None, needed)) - known):
+    if absent := set(map(definition.column_behind, needed)) - known:
         raise SetupError(
             f"list {definition.hid} needs the field {min(absent)}, which is not a captured column "
             f"of {batch.table}: mend the definition, or the capture's columns"
         )
+    for name in set(map(definition.column_behind, definition.kept)) - known:
+        _warn_once(definition.hid, name, batch.table)
+
+
+@cache
+def _warn_once(hid: int, field: str, table: str) -> None:
+    log.warning("items will lack a field that is no column", hid=hid, field=field, table=table)

@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 import pytest
+from structlog.testing import capture_logs
 
 from pcdc_async import Column, Rejected, SetupError
 from pcdc_plugins.history.items import now
@@ -60,6 +61,21 @@ async def test_what_a_person_must_fix_makes_no_dead_letters(rig):
         await feed([{"id": 1, "game": 1}], columns=[Column("id", "int"), Column("game", "int")])
     with pytest.raises(SetupError, match="hard delete"):
         await feed(deleted=[{"id": 1}])
+
+
+async def test_a_misspelt_column_stalls_a_renamed_key_and_warns_of_a_value(rig):
+    await rig.define(transform={"pid": "playr"})
+    feed, rows = await rig.feed(), [{"id": 1, "player": 1}]
+    columns = [Column("id", "int"), Column("player", "int")]
+    with pytest.raises(SetupError, match="needs the field playr"):
+        await feed(rows, columns=columns)
+    api = await rig.define(transform={"pid": "player"}, valuefields=["scor"])
+    await feed.handler.feed.store.refresh()
+    with capture_logs() as logs:
+        await feed(rows, columns=columns)
+        await feed(rows, columns=columns)
+    assert [entry["field"] for entry in logs if "field" in entry] == ["scor"]
+    assert await api.ids(pid=1) == ["1"]
 
 
 async def test_a_batch_from_beyond_the_horizon_is_refused(rig):
