@@ -1,5 +1,7 @@
 """What can go wrong besides the set-up. No message holds a value from a record."""
 
+import pcdc_async
+
 
 class Refused(Exception):
     """This record or request will never do. `status` is what an HTTP caller gets."""
@@ -9,5 +11,5 @@ class Refused(Exception):
         self.status = status
 
 
-class Unavailable(ConnectionError):
+class Unavailable(pcdc_async.Unavailable):
     """A database failed to answer. A write may have taken effect, and is safe to repeat."""

@@ -10,7 +10,7 @@ import aiohttp
 import pymongo
 import pytest
 
-from pcdc_plugins.history.errors import Unavailable
+from pcdc_async import Unavailable
 from pcdc_plugins.history.servers import MongoServer
 from tests.history.rig import QUIET, SERVICE, Rig
 from tests.support.waiting import eventually
