@@ -72,3 +72,5 @@ def main() -> None:
         sys.exit(EXIT_SETUP if isinstance(error, SetupError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        sys.exit(1)

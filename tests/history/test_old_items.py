@@ -1,4 +1,4 @@
-"""Editing items that another program wrote, which hold only what their list shows."""
+"""Lists that another program wrote, whose items hold only what they show."""
 
 from datetime import datetime
 
@@ -26,3 +26,11 @@ async def test_an_edit_keeps_what_it_cannot_work_out_again(rig, entity):
     ]:
         await api.ok("PATCH", f"1/records/{id}", patch)
         assert [item["values"] for item in await api.items(pid=1)] == values
+
+
+async def test_a_redis_key_that_is_no_list_is_named_as_the_cause(rig, valkey):
+    api = await rig.define(rig.on_redis(valkey), keypattern="fav:{pid}")
+    rig.redis.set("fav:1", "theirs")
+    answer = await api("POST", "1/records", {"id": 1, "record": {"pid": 1}})
+    assert answer.status == 503 and "keypattern" in answer.json["error"]
+    assert rig.redis.get("fav:1") == b"theirs"

@@ -38,6 +38,8 @@ def _redis_errors() -> Iterator[None]:
     except AuthenticationError:
         raise SetupError("Redis denies access: check the user and password in its URL") from None
     except RedisError as error:
+        if "WRONGTYPE" in str(error):
+            raise SetupError("a Redis key of this list is not a list: check keypattern") from None
         raise Unavailable(f"Redis is unavailable ({type(error).__name__})") from None
 
 
