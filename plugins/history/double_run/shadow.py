@@ -95,7 +95,8 @@ class Shadow:
     def sample(self, leader: Shelf, follower: Shelf, key: Key) -> None:
         """Compare this key's two lists, unless enough have been compared lately."""
         rate, moment = self.settings.shadow_samples, time.monotonic()
-        if rate and moment >= self._next_check and len(self._checks) < _MAX_CHECKS:
+        most = 1 if self._failing else _MAX_CHECKS  # calls to a dead server keep waking the loop
+        if rate and moment >= self._next_check and len(self._checks) < most:
             # After a quiet spell, a second's worth may come at once.
             self._next_check = max(self._next_check, moment - 1) + 1 / rate
             self._checks.add(task := asyncio.create_task(self._check(leader, follower, key)))
