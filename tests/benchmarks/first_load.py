@@ -57,16 +57,16 @@ def measure_large(rig):
 
 
 def measure_scattered(rig):
-    """Our worst case: no range of stamps is a range of keys, so each row costs a lookup."""
+    """Where a range of stamps is no range of keys, each row costs the server a lookup."""
     rows = rig.options.rows
-    runs = {FAST: [_ours(rig, rows, scattered=True) for _ in range(rig.options.rounds)]}
-    if rig.wants("debezium"):
-        runs[DEBEZIUM] = [_debezium(rig, rows, scattered=True)]
-    for name, costs in runs.items():
-        show(name, costs, rows)
-    if DEBEZIUM in runs:
-        speed = runs[DEBEZIUM][0].seconds / median(cost.seconds for cost in runs[FAST])
-        report.line(f"{speed:.2f} times Debezium's rows/s.")
+    for percent in 1, 100:
+        ours = [_ours(rig, rows, scattered=percent) for _ in range(rig.options.rounds)]
+        show(f"{FAST}, {percent}% out of order", ours, rows)
+        if rig.wants("debezium"):
+            theirs = _debezium(rig, rows, percent)
+            show(DEBEZIUM, [theirs], rows)
+            speed = theirs.seconds / median(cost.seconds for cost in ours)
+            report.line(f"{speed:.2f} times Debezium's rows/s.")
 
 
 def show(name, costs, rows):
@@ -80,7 +80,7 @@ def show(name, costs, rows):
     )
 
 
-def _ours(rig, rows, fast=True, scattered=False):
+def _ours(rig, rows, fast=True, scattered=0):
     with rig.fresh_start() as folder:
         command = rig.daemon(folder, rig.orders(rows, scattered), fast=fast)
         cost = cost_of([*command, "--once"], folder, rig.server)
@@ -88,7 +88,7 @@ def _ours(rig, rows, fast=True, scattered=False):
     return cost
 
 
-def _debezium(rig, rows, scattered=False):
+def _debezium(rig, rows, scattered=0):
     with rig.fresh_start() as folder:
         command = peers.debezium(rig, folder, rig.orders(rows, scattered), stop_after=rows)
         cost = cost_of(command, folder, rig.server)

@@ -39,10 +39,13 @@ FROM counter"""
 _ROWS_A_STATEMENT = 100_000
 
 
-def create(sql, table, rows, scattered=False):
-    """With the ids from 1 to `rows`, stamped about a second apart: in that order, or scattered."""
+def create(sql, table, rows, scattered=0):
+    """With the ids from 1 to `rows`, stamped about a second apart.
+
+    The stamps are in the order of the ids, except for that percentage of the rows.
+    """
     sql(CREATE.format(table=table))
-    second = f"MOD(CRC32(i), {rows})" if scattered else "i"
+    second = f"IF(MOD(i, 100) < {scattered}, MOD(CRC32(i), {rows}), i)"
     for first in range(0, rows, _ROWS_A_STATEMENT):
         last = min(first + _ROWS_A_STATEMENT, rows) - 1
         sql(_FILL.format(table=table, first=first, last=last, second=second))

@@ -41,9 +41,9 @@ class Rig(contextlib.ExitStack):
     def url(self, database):
         return f"mysql://{USER}@127.0.0.1:{self.server.port}/{database}"
 
-    def orders(self, rows, scattered=False):
+    def orders(self, rows, scattered=0):
         """The name of a database whose `orders` has that many rows. It is filled only once."""
-        database = f"scattered_{rows}" if scattered else f"shop_{rows}"
+        database = f"shop_{rows}_{scattered}"
         if database not in self._filled:
             self.sql(f"CREATE DATABASE {database}")
             # Faster, and turning the redo log on again flushes what a contender would wait for.
