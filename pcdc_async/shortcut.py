@@ -49,7 +49,7 @@ class Shortcut:
 
     @property
     def condition(self) -> Sql:
-        return Sql(f"({self.key} > {self.after:d} AND {self.key} <= {self.last:d})")
+        return Sql(f"({self.key} BETWEEN {self.after + 1:d} AND {self.last:d})")
 
 
 def unread(table: Table, span: Span, position: Position | None) -> Sql:

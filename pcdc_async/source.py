@@ -174,7 +174,9 @@ class Source:
                 keys = Shortcut.guess(table, ends[0], ends[1], self.settings.partition_rows)
         if not keys:
             return None
-        strays = await self._read(lambda: self._walk("stray", span, keys=keys.condition))
+        strays = await self._read(
+            lambda: self._walk("stray", span, columns=self.selection.sql, keys=keys.condition)
+        )
         return None if strays.rows or self.table is not table else keys.position
 
     async def page(self, span: Span, cut_as: str, after: Position | None, most: int) -> Page:

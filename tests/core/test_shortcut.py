@@ -40,7 +40,8 @@ async def test_it_is_taken_only_where_it_holds_all_rows(db, pcdc, stamp, keys, l
 
 @pytest.mark.parametrize("db", FLAVOURS, indirect=True)
 @pytest.mark.parametrize(
-    ("key", "shift"), [("BIGINT", -(2**63) - 1), ("BIGINT UNSIGNED", 2**64 - 1001)]
+    ("key", "shift"),
+    [("BIGINT", -(2**63) - 1), *(("BIGINT UNSIGNED", n) for n in (-1, 2**63 - 550, 2**64 - 1001))],
 )
 async def test_keys_at_the_ends_of_their_range(db, pcdc, key, shift):
     db(f"ALTER TABLE orders MODIFY id {key}")
