@@ -17,7 +17,8 @@ from pcdc_async.testing import make_batch
 from pcdc_async.toolkit import load_settings
 from pcdc_plugins.history.definition import Definition
 from pcdc_plugins.history.handler import HistoryHandler
-from pcdc_plugins.history.http.server import Service, listen
+from pcdc_plugins.history.http.port import Port
+from pcdc_plugins.history.http.server import Service
 from pcdc_plugins.history.settings import Settings
 from pcdc_plugins.history.store import Store
 from tests.support.daemon import BIN, Daemon, toml
@@ -97,9 +98,9 @@ class Rig(contextlib.AsyncExitStack):
     async def open(self):
         """A further store and server in this process."""
         store = await self.enter_async_context(Store(load_settings(Settings, self.config)))
-        runner, _ = await listen(Service(store))
-        self.push_async_callback(runner.cleanup)
-        return store, Api(self.session, runner.addresses[0][1])
+        port = await Port.open(Service(store).app, store.settings.listen)
+        self.push_async_callback(port.close)
+        return store, Api(self.session, port.address.rpartition(":")[2])
 
     async def define(self, *shared, **fields):
         if not self.store:

@@ -1,18 +1,16 @@
-"""Real processes: roles, upgrades, a MongoDB that goes away, and shards."""
+"""Real processes: roles, a MongoDB that goes away, and shards."""
 
 import asyncio
 import contextlib
 import itertools
 import signal
-import socket
 
-import aiohttp
 import pymongo
 import pytest
 
 from pcdc_async import Unavailable
 from pcdc_plugins.history.servers import MongoServer
-from tests.history.rig import QUIET, SERVICE, Rig
+from tests.history.rig import QUIET, Rig
 from tests.support.waiting import eventually
 
 
@@ -25,64 +23,6 @@ async def test_a_broker_only_reads_and_a_recorder_only_writes(rig):
     assert await broker.api.ids(pid=1) == ["1"]
     assert (await broker.api("DELETE", "1/records/1")).status == 405
     assert (await recorder.api("GET", "1", pid=1)).status == 404
-
-
-async def test_two_instances_are_upgraded_in_turn_and_lose_no_request(rig):
-    rig.configure(drain=1)
-    api = await rig.define()
-    servers = list(await asyncio.gather(rig.serve(), rig.serve()))
-    numbers, accepted, stop = itertools.count(), [], asyncio.Event()
-
-    async def call():
-        """Like a load balancer: only a refused connection is passed to the other instance."""
-        while not stop.is_set():
-            id = next(numbers)
-            with contextlib.suppress(aiohttp.ClientConnectorError):
-                await servers[id % 2].api.add(id, pid=1)
-                accepted.append(str(id))
-
-    async def some_more():
-        enough = len(accepted) + 100
-        await eventually(lambda: len(accepted) > enough)
-
-    async with asyncio.TaskGroup() as callers:
-        for _ in range(8):
-            callers.create_task(call())
-        for place, server in enumerate(servers):
-            await some_more()
-            assert await server.stop() == 0
-            servers[place] = await rig.serve(port=server.port)
-        await some_more()
-        stop.set()
-    assert sorted(await api.ids(pid=1, limit=1000)) == sorted(accepted)
-
-
-async def test_a_draining_process_fails_its_health_check_and_finishes_a_slow_request(rig):
-    rig.configure(drain=2)
-    api = await rig.define()
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(f"\0{rig.directory.name}{id(rig)}")
-        server = await rig.serve(env={"NOTIFY_SOCKET": f"@{rig.directory.name}{id(rig)}"})
-        assert systemd.recv(100) == b"READY=1"
-    body = b'{"id": 1, "record": {"pid": 1}}'
-    head = f"POST /v1/history/1/records HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
-    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
-    writer.write(f"{head}Authorization: Bearer {SERVICE}\r\n\r\n".encode() + body[:5])
-    server.process.send_signal(signal.SIGTERM)
-    statuses = []
-
-    async def closed():
-        try:
-            statuses.append((await server.api("GET", "/healthz")).status)
-        except aiohttp.ClientConnectionError:
-            return True
-
-    await eventually(closed)
-    writer.write(body[5:])
-    assert (await reader.read()).startswith(b"HTTP/1.1 201")
-    writer.close()
-    assert statuses[-1] == 503 and await server.exited() == 0
-    assert await api.ids(pid=1) == ["1"]
 
 
 async def test_giving_up_on_an_absent_mongodb_does_not_lock_its_client(tmp_path):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import signal
 import time
 import traceback
@@ -23,6 +22,7 @@ from pcdc_plugins.history.errors import Refused, Unavailable
 from pcdc_plugins.history.http import openapi
 from pcdc_plugins.history.http.auth import client_of
 from pcdc_plugins.history.http.call import Call
+from pcdc_plugins.history.http.port import Port
 from pcdc_plugins.history.http.routes import ROUTES, Route, reply
 from pcdc_plugins.history.recorder import Recorder
 from pcdc_plugins.history.settings import Settings
@@ -30,7 +30,6 @@ from pcdc_plugins.history.store import Store
 from pcdc_plugins.history.values import MAX_DEPTH
 
 MAX_BODY_BYTES = 8 * 2**20
-_LAST_REQUESTS = 20.0
 
 log = structlog.get_logger()
 
@@ -141,21 +140,6 @@ def _failure(error: Exception) -> web.Response:
     return response
 
 
-async def listen(service: Service) -> tuple[web.AppRunner, web.TCPSite]:
-    address = service.store.settings.listen
-    host, _, port = address.rpartition(":")
-    # Its messages on malformed requests quote their headers, tokens and all.
-    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
-    runner = web.AppRunner(service.app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    site = web.TCPSite(runner, host.strip("[]") or None, int(port), backlog=1024)
-    try:
-        await site.start()
-    except OSError as error:
-        raise SetupError(f"cannot listen on {address}: {error.strerror}") from None
-    return runner, site
-
-
 async def serve(settings: Settings, role: str | None) -> None:
     if not (settings.service_token or settings.client_secret):
         raise SetupError("nobody could call: set service_token or client_secret in the config")
@@ -164,11 +148,11 @@ async def serve(settings: Settings, role: str | None) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with Store(settings) as store:
         service = Service(store, role)
-        runner, site = await listen(service)
+        port = await Port.open(service.app, settings.listen)
         # Requests make many short-lived objects and no cycles: collect seldom, and not the modules.
         gc.freeze()
         gc.set_threshold(50_000)
-        log.info("ready", listen=site.name, role=role or "both", lists=len(store.lists))
+        log.info("ready", listen=port.address, role=role or "both", lists=len(store.lists))
         notify("READY=1")
         while not stop.is_set():
             notify("WATCHDOG=1")
@@ -181,10 +165,6 @@ async def serve(settings: Settings, role: str | None) -> None:
         notify("STOPPING=1")
         service.draining = True
         await asyncio.sleep(settings.drain)
-        await site.stop()
-        deadline = time.monotonic() + _LAST_REQUESTS
-        await asyncio.sleep(0.25)  # for the requests of connections that were just accepted
-        while service.in_flight and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
-        await runner.cleanup()
+        await port.drain(busy=lambda: service.in_flight > 0)
+        await port.close()
     log.info("stopped")
