@@ -34,6 +34,7 @@ _YEAR = 366 * 86400
 _BATCHES = 10
 """In a partition, by default."""
 _LONGEST_NAME = 200
+_SQLITE = "sqlite:///"
 _NAMED_OPTIONS = "path", "table", "topic", "stream"
 
 
@@ -67,6 +68,42 @@ class SourceSettings(MySQLSettings):
     def _fill_in(self) -> Self:
         set_defaults(self, state_database=self.state_database or self.database)
         return self
+
+
+class StateServerSettings(SourceSettings):
+    """`[state]` on another MySQL server."""
+
+    credential = "state_password"
+
+
+class StateFileSettings(_Section):
+    """`[state]` in an SQLite file."""
+
+    url: str
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_file(cls, url: str) -> str:
+        path = url.removeprefix(_SQLITE)
+        if path in (url, "", ":memory:") or path.endswith("/") or not path.isprintable():
+            raise ValueError(f"must be {_SQLITE}relative.db or {_SQLITE}/absolute/path.db")
+        return f"{_SQLITE}{Path(path).absolute()}"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.url.removeprefix(_SQLITE))
+
+
+StateSettings = StateFileSettings | StateServerSettings
+
+
+def state_settings(keys: Any) -> StateSettings:
+    url = with_variables(keys.get("url", "")) if isinstance(keys, dict) else None
+    if isinstance(url, str) and url.startswith("sqlite:"):
+        return StateFileSettings(**keys | {"url": url})
+    if isinstance(url, str) and (re.match("(jdbc:)?(mysql|mariadb)", url) or (keys and not url)):
+        return StateServerSettings(**keys | ({"url": url} if url else {}))
+    raise ValueError(f'needs url = "{_SQLITE}pcdc.db" or url = "mysql://user@host/database"')
 
 
 class HttpSettings(_Section):
@@ -313,6 +350,8 @@ class Settings(FileSettings):
     drain_timeout: Seconds = 15
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     mysql: SourceSettings
+    state: StateSettings | None = None
+    """None if our tables are on the source."""
     http: HttpSettings | None = None
     defaults: dict[str, Any] = Field({}, repr=False)
     capture: list[CaptureSettings] = Field(min_length=1)
@@ -335,6 +374,11 @@ class Settings(FileSettings):
         has_url = isinstance(keys, dict) and "url" in keys
         return keys | {"url": with_variables(keys["url"])} if has_url else keys
 
+    @field_validator("state", mode="before")
+    @classmethod
+    def _choose_store(cls, keys: Any) -> StateSettings | None:
+        return keys if keys is None or isinstance(keys, StateSettings) else state_settings(keys)
+
     @model_validator(mode="before")
     @classmethod
     def _apply_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -354,6 +398,12 @@ class Settings(FileSettings):
             set_defaults(capture, database=capture.database or self.mysql.database)
             if capture.name.lower() in names and not capture.is_pattern:
                 raise ValueError(f"two captures are named {capture.name!r}: give each its own name")
+            if capture.hard_deletes and self.state:
+                raise ValueError(
+                    "hard_deletes needs triggers and a table on the source, and with [state] we "
+                    "write nothing there. `compare` does its job: remove hard_deletes"
+                    + ", and set compare = true" * (not capture.compare)
+                )
             names.add("" if capture.is_pattern else capture.name.lower())
         return self
 

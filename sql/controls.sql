@@ -38,7 +38,7 @@ FROM information_schema.TRIGGERS WHERE TRIGGER_NAME LIKE 'zzz\_pcdc\_%'
 
 -- name: our_tables
 SELECT TABLE_NAME FROM information_schema.TABLES
-WHERE TABLE_SCHEMA = {database} AND TABLE_NAME LIKE 'zzz\_pcdc\_%'
+WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME LIKE 'zzz\_pcdc\_%'
 
 -- name: replay_is_unfinished
 SELECT 1 FROM {progress} WHERE track > {first_load_track} AND is_complete = 0 LIMIT 1

@@ -1,4 +1,4 @@
--- The lease protocol. The progress row is the only authority, and the database's clock the only clock.
+-- The lease protocol. The progress row is the only authority, and the state's clock the only clock.
 --
 --   waiting   claim IS NULL,     lock_expire_time has passed
 --   held      claim IS NOT NULL, lock_expire_time lies ahead; once it passes, anyone may claim

@@ -77,6 +77,9 @@ VALUES ({capture}, 0, 0, {version}, {count}, UTC_TIMESTAMP(6) + INTERVAL {micros
 -- name: close_notes
 UPDATE {entries} SET kind = {kind}, file_at = UTC_TIMESTAMP(6) WHERE id IN {ids} AND range_id = 0
 
+-- name: is_ready_to_file
+file_at <= UTC_TIMESTAMP(6)
+
 -- name: last_loose
 SELECT MAX(id) FROM {entries} FORCE INDEX (pcdc_range) WHERE capture = {capture} AND range_id = 0 AND {condition}
 
@@ -132,7 +135,7 @@ SELECT {range_id} AS range_id, {kind} AS kind, {version} AS version, {count} AS 
 -- name: ranges_outlook
 SELECT signature,
   EXISTS (SELECT 1 FROM {ranges} AS r FORCE INDEX (pcdc_read) WHERE r.capture = {capture} AND {is_due}),
-  (SELECT MIN(read_at) FROM {ranges} WHERE capture = {capture})
+  (SELECT MIN(read_at) FROM {ranges} WHERE capture = {capture}) AS oldest_read_at
 FROM {ledgers} AS l WHERE capture = {capture}
 
 -- name: retry_ranges_now
@@ -217,12 +220,15 @@ LIMIT 1
 -- name: merge_ranges
 -- The first range takes in the second.
 SELECT COUNT(*) = 2 INTO @pcdc_ok FROM {ranges} WHERE id IN ({first}, {second}) AND {is_free} FOR UPDATE;
+{take_in_range};
+DELETE FROM {ranges} WHERE id = {second} AND @pcdc_ok;
+UPDATE {entries} SET range_id = {first} WHERE capture = {capture} AND range_id = {second} AND @pcdc_ok
+
+-- name: take_in_range
 UPDATE {ranges} AS a, {ranges} AS b
 SET a.through_key = b.through_key, a.is_end = b.is_end, a.version = GREATEST(a.version, b.version),
   a.doubted_version = LEAST(a.doubted_version, b.doubted_version), a.load_version = LEAST(a.load_version, b.load_version),
   a.is_settled = a.is_settled AND b.is_settled, a.problem = COALESCE(a.problem, b.problem),
   a.read_at = LEAST(a.read_at, b.read_at), a.compared_at = LEAST(a.compared_at, b.compared_at),
   a.row_count = a.row_count + b.row_count, a.fill = a.fill + b.fill, a.cost = a.cost + b.cost, a.claim = NULL
-WHERE a.id = {first} AND b.id = {second} AND @pcdc_ok;
-DELETE FROM {ranges} WHERE id = {second} AND @pcdc_ok;
-UPDATE {entries} SET range_id = {first} WHERE capture = {capture} AND range_id = {second} AND @pcdc_ok
+WHERE a.id = {first} AND b.id = {second} AND @pcdc_ok

@@ -82,12 +82,13 @@ SELECT COUNT(*), SUM({given_up}) FROM {progress}
 WHERE is_complete = 0 AND {is_worked} AND (id <= {last} OR {is_load}) GROUP BY track
 
 -- name: oldest_unfinished
-SELECT MIN(lower_boundary) FROM {progress} FORCE INDEX (pcdc_claimable)
+SELECT MIN(lower_boundary) AS oldest_boundary FROM {progress} FORCE INDEX (pcdc_claimable)
 WHERE is_complete = 0 AND track = {track}
 
 -- name: front
 SELECT upper_boundary,
-  (SELECT MIN(lower_boundary) FROM {progress} FORCE INDEX (pcdc_claimable) WHERE is_complete = 0 AND track = {track}),
+  (SELECT MIN(lower_boundary) FROM {progress} FORCE INDEX (pcdc_claimable) WHERE is_complete = 0 AND track = {track})
+    AS oldest_boundary,
   TIMESTAMPDIFF(MICROSECOND, updated_at, UTC_TIMESTAMP(6)) / 1e6
 FROM {progress} FORCE INDEX (pcdc_chain) WHERE track = {track} ORDER BY seq DESC LIMIT 1
 
@@ -107,8 +108,7 @@ WHERE {is_load} AND (is_complete = 0 OR lock_expire_time >= UTC_TIMESTAMP(6) - I
 
 -- name: old_partitions
 -- Lowest first: if a load's head went before the rest, another row would pass for an uncut head.
-FROM {progress}
-WHERE is_complete = 1 AND track = {track} AND seq < {before_seq}
+is_complete = 1 AND track = {track} AND seq < {before_seq}
   AND lock_expire_time < UTC_TIMESTAMP(6) - INTERVAL {micros} MICROSECOND
 ORDER BY seq
 

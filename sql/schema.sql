@@ -9,6 +9,13 @@ CREATE TABLE IF NOT EXISTS {sequence} (
   `sequence` BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY
 ) ENGINE = InnoDB COMMENT = {format}
 
+-- name: create_source
+-- Only where our tables are not on the source. It has one row.
+CREATE TABLE IF NOT EXISTS {source} (
+  id    INT        NOT NULL PRIMARY KEY,
+  facts MEDIUMTEXT NOT NULL COMMENT 'JSON: which database this state is about'
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARSET = utf8mb4 COLLATE = utf8mb4_bin COMMENT = {format}
+
 -- name: create_captures
 CREATE TABLE IF NOT EXISTS {captures} (
   capture VARCHAR(200) NOT NULL PRIMARY KEY,
@@ -141,7 +148,14 @@ CREATE TABLE IF NOT EXISTS {entries} (
 
 -- name: state_tables
 SELECT TABLE_NAME, TABLE_COMMENT FROM information_schema.TABLES
-WHERE TABLE_SCHEMA = {database} AND TABLE_NAME IN {names}
+WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME IN {names}
+
+-- name: our_columns
+SELECT COLUMN_NAME FROM information_schema.COLUMNS
+WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME = {name} ORDER BY ORDINAL_POSITION
+
+-- name: delete_some
+DELETE FROM {table} WHERE {rows} LIMIT {limit}
 
 -- name: database_exists
 SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {database}

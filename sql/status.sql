@@ -1,11 +1,15 @@
 -- What `status`, `verify` and the progress bar ask of a progress table. Nothing here writes.
--- Ages are in seconds, on the database's clock.
+-- Ages are in seconds, on the state's clock.
 
 -- name: status_tracks
 -- This and the next are parts of a union. Each names the table once, since each mention opens it.
-track, SUM(is_complete = 0 AND {is_worked}), SUM(is_complete = 1 AND lower_boundary < upper_boundary), MAX(updated_at),
-  CAST(MAX(CONCAT_WS('|', LPAD(seq, 20, '0'), upper_boundary, IFNULL(stamp_type, ''), IFNULL(goal > upper_boundary, 0))) AS CHAR)
+track, SUM(is_complete = 0 AND {is_worked}), SUM(is_complete = 1 AND lower_boundary < upper_boundary),
+  MAX(updated_at) AS written_at, CAST(MAX({status_head}) AS CHAR)
 FROM {progress} GROUP BY track
+
+-- name: status_head
+-- As text that sorts by `seq`.
+CONCAT_WS('|', LPAD(seq, 20, '0'), upper_boundary, IFNULL(stamp_type, ''), IFNULL(goal > upper_boundary, 0))
 
 -- name: status_finished
 id, track, processed_qty FROM (
@@ -31,11 +35,11 @@ FROM {progress}
 SELECT track, id, is_complete, processed_qty, claim IS NOT NULL AND NOT {is_free}, node, worker_id,
   error_counter, last_error, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), lock_expire_time) / 1e6
 FROM (
-  (SELECT id FROM {progress} WHERE is_complete = 1 AND lower_boundary < upper_boundary
-   ORDER BY id DESC LIMIT {finished})
+  SELECT id FROM (SELECT id FROM {progress} WHERE is_complete = 1 AND lower_boundary < upper_boundary
+                  ORDER BY id DESC LIMIT {finished}) AS finished
   UNION ALL
-  (SELECT id FROM {progress} WHERE is_complete = 0 AND {is_worked}
-   ORDER BY claim IS NULL, error_counter = 0, id LIMIT {unfinished})
+  SELECT id FROM (SELECT id FROM {progress} WHERE is_complete = 0 AND {is_worked}
+                  ORDER BY claim IS NULL, error_counter = 0, id LIMIT {unfinished}) AS unfinished
 ) AS chosen JOIN {progress} USING (id)
 ORDER BY id
 

@@ -22,7 +22,7 @@ SELECT {mark} COUNT(*), BIT_XOR(digest) FROM (
 -- A version that has no note puts the ledger in doubt, as `next_noted_version` will record.
 SELECT r.version,
   IF(l.noted_version <> c.version, c.version + 1, IF(r.doubted_version < l.doubted_version, l.doubted_version, 0)),
-  IF(problem IS NULL, compared_at, read_at),
+  IF(problem IS NULL, compared_at, read_at) AS passed_at,
   (SELECT COUNT(*) FROM {entries} AS e WHERE e.capture = {capture} AND range_id = {id} AND kind <> 3)
 FROM {ranges} AS r JOIN {ledgers} AS l USING (capture) JOIN {captures} AS c USING (capture)
 WHERE r.id = {id}

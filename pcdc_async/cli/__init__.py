@@ -54,7 +54,7 @@ async def _command(arguments: argparse.Namespace) -> bool:
     try:
         return bool(await module.main(node, arguments))
     finally:
-        node.database.close()
+        node.close()
 
 
 def _report(error: BaseException) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from itertools import cycle, islice
 
@@ -34,7 +35,7 @@ class Planner:
         ledger: Ledger,
         filer: Filer,
         share: Share,
-        clock: Clock,
+        now: Callable[[], Awaitable[datetime]],
         health: Health,
         poll_interval: float,
         workers: int,
@@ -42,7 +43,7 @@ class Planner:
     ) -> None:
         self._settings, self._schema, self._ledger, self._filer = settings, schema, ledger, filer
         self._payment: asyncio.Timeout | None = None
-        self._account, self._clock, self._health = Account(share), clock, health
+        self._account, self._now, self._health = Account(share), now, health
         self._rest = timedelta(seconds=max(poll_interval / 2, SHORTEST_INTERVAL, settings.throttle))
         self._workers, self._give_up = workers, give_up
         self._lanes: dict[Lane, deque[RangeOffer]] = {lane: deque() for lane in Lane}
@@ -200,7 +201,7 @@ class Planner:
     async def _due(self) -> Due:
         is_changed, self._is_changed = self._is_changed, False
         try:
-            now = (await self._clock.read()).utc
+            now = await self._now()
         except BaseException:
             self._is_changed |= is_changed
             raise

@@ -9,6 +9,7 @@ from pcdc_async.api.errors import SetupError
 class Code(IntEnum):
     """The error numbers that we act on."""
 
+    STORAGE_FAILED = 1030
     DATABASE_DENIED = 1044
     LOGIN_DENIED = 1045
     NO_DATABASE_SELECTED = 1046
@@ -49,7 +50,7 @@ _PAST_DEADLINE = {1969, 3024}  # MariaDB uses the first, and MySQL the second
 
 # The server has too many connections (three codes), is shutting down, or has ended the statement.
 _TRANSIENT = {1040, 1203, 1226, 1053, 1317, 1927, *_PAST_DEADLINE}
-_TRANSIENT |= READ_ONLY | {Code.LOCK_TIMEOUT, Code.DEADLOCK, Code.TABLE_CHANGED}
+_TRANSIENT |= READ_ONLY | {Code.LOCK_TIMEOUT, Code.DEADLOCK, Code.TABLE_CHANGED, Code.STORAGE_FAILED}
 _TRANSIENT |= {2002, Code.CANNOT_CONNECT, Code.SERVER_GONE, Code.CONNECTION_LOST}
 
 _LOGIN_FIXES: dict[int, str] = {

@@ -19,15 +19,15 @@ def select_within(seconds: float) -> Sql:
 
 def query(name: str, /, **values: object) -> Sql:
     """Return the statement after `-- name: <name>`, with its placeholders filled."""
-    return render(_templates()[name], mark=MARK, **values)
+    return render(templates()[name], mark=MARK, **values)
 
 
 @cache
-def _templates() -> dict[str, str]:
-    templates = {}
+def templates() -> dict[str, str]:
+    found = {}
     for file in files("pcdc_async.sql").iterdir():
         if file.name.endswith(".sql"):
             for section in file.read_text(encoding="utf-8").split("-- name: ")[1:]:
                 name, _, text = section.partition("\n")
-                templates[name] = re.sub(r"(?m)^--.*\n", "", text).strip()
-    return templates
+                found[name] = re.sub(r"(?m)^--.*\n", "", text).strip()
+    return found

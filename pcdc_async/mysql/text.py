@@ -5,6 +5,7 @@ Values are bound here and not by the driver, whose `%` formatting fails on a `%`
 
 import hashlib
 import re
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -55,7 +56,11 @@ def literal(value: object) -> Sql:
 
 def render(template: str, /, **values: object) -> Sql:
     """Replace each `{name}` by that value's literal. Inserted text is not scanned again."""
-    return Sql(_PLACEHOLDER.sub(lambda found: literal(values[found[1]]), template))
+    return fill(template, literal, values)
+
+
+def fill(template: str, spell: Callable[[object], Sql], values: Mapping[str, object]) -> Sql:
+    return Sql(_PLACEHOLDER.sub(lambda found: spell(values[found[1]]), template))
 
 
 def table_name(prefix: str, name: str) -> str:

@@ -166,4 +166,4 @@ class Sealer:
     async def _head(self) -> Head:
         if head := (await self._progress.heads()).get(self.track):
             return head
-        raise SetupError(f"{self._progress.name.sql} was emptied: restart to begin anew")
+        raise SetupError(f"{self._progress.name} was emptied: restart to begin anew")

@@ -6,6 +6,8 @@ return: those of an open transaction, or deleted ones that the server has yet to
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from typing import Self
 
 from pcdc_async.mysql.drivers import Result
 from pcdc_async.mysql.failures import DatabaseError
@@ -22,6 +24,8 @@ _FREE_SECONDS, _FREE_SECONDS_A_ROW = 0.01, 10e-6
 _SAVED_SECONDS = 0.1
 _LONGEST_PAUSE = 150.0
 
+_RunTimed = Callable[[str], Awaitable[tuple[float, list[Result]]]]
+
 
 def timed_sql(sql: str) -> str:
     """The server's clock times these statements, so a slow network or daemon adds little."""
@@ -35,14 +39,18 @@ def timed_results(results: list[Result]) -> tuple[float, list[Result]]:
 
 
 class Budget:
-    def __init__(
-        self, database: Database, purpose: Purpose, share: float, table: Sql | None = None
-    ) -> None:
+    def __init__(self, run_timed: _RunTimed, share: float, query_timeout: float) -> None:
         self.excess = 0.0
         """The server's seconds that the last query took above what its result explains."""
-        self._database, self._purpose, self._share = database, purpose, share
-        self._table = table
+        self._run_timed, self._share, self._query_timeout = run_timed, share, query_timeout
         self._paid_at = float("-inf")
+
+    @classmethod
+    def of_table(cls, database: Database, purpose: Purpose, share: float, table: Sql) -> Self:
+        async def run_timed(sql: str) -> tuple[float, list[Result]]:
+            return timed_results(await database.run(purpose, timed_sql(sql), table=table))
+
+        return cls(run_timed, share, database.settings.query_timeout)
 
     @property
     def pause(self) -> float:
@@ -55,12 +63,11 @@ class Budget:
 
     async def run(self, sql: str) -> list[Result]:
         try:
-            results = await self._database.run(self._purpose, timed_sql(sql), table=self._table)
+            seconds, results = await self._run_timed(sql)
         except DatabaseError as error:
             if error.timed_out:
-                self._spend(self._database.settings.query_timeout)
+                self._spend(self._query_timeout)
             raise
-        seconds, results = timed_results(results)
         rows = sum(len(result.rows) for result in results)
         self._spend(max(0, seconds - _FREE_SECONDS - rows * _FREE_SECONDS_A_ROW))
         return results

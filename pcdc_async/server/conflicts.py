@@ -15,7 +15,7 @@ import structlog
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.failures import DatabaseError
-from pcdc_async.server.presence import Presence
+from pcdc_async.server.presence import Others, Presence
 
 log = structlog.get_logger()
 
@@ -45,7 +45,8 @@ class Conflicts:
 
     async def run(self) -> None:
         """Show this process to the others, and log each conflict when it begins and ends."""
-        last, look_at = dict[int, int](), 0.0
+        last: Others = {}
+        look_at = 0.0
         while True:
             pause = _RETRY_AFTER
             with contextlib.suppress(DatabaseError, SetupError):  # other loops report outages
@@ -58,10 +59,10 @@ class Conflicts:
             await asyncio.sleep(pause)
 
     async def _differing(
-        self, others: Mapping[int, int], configs: Mapping[str, str]
+        self, others: Others, configs: Mapping[str, str]
     ) -> dict[str, str]:
         return {
-            name: f"a running process (MySQL connection {holder}) has this capture's name with "
+            name: f"a running process ({holder}) has this capture's name with "
             "another handler, options or selection, so each of the two gets only some of the rows. "
             "Unless you are replacing one by the other, give the capture another name"
             for name, holder in (await self._presence.differing(others, configs)).items()

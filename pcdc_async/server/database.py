@@ -1,6 +1,5 @@
 """The source server: a few small pools, and proof that every statement ran on the same server."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
@@ -136,21 +135,6 @@ class Database:
         """The first value of the first row, or None."""
         rows = await self.rows(purpose, sql)
         return rows[0][0] if rows else None
-
-    async def write_with_retry(self, sql: str, deadline: float) -> Result:
-        """Write to our tables, trying again through an outage until the loop's time `deadline`.
-
-        Returns the result of the last statement.
-        """
-        pause = 0.05
-        while True:
-            try:
-                return (await self.run("state", sql))[-1]
-            except DatabaseError as error:
-                if not error.transient or asyncio.get_running_loop().time() + pause > deadline:
-                    raise
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, 1)
 
     async def delete_in_steps(self, rows: Sql) -> None:
         """`rows` is a FROM clause and its condition. If it finds none, nothing is written."""

@@ -1,12 +1,8 @@
-"""Showing other processes which captures this one runs, and seeing which they run.
-
-A process holds named locks on the server, which cost no write and end with its connection. It takes
-a numbered slot, and for each capture two locks in that slot: one is named after the capture, and
-one after the capture and its config. A server with no named locks, such as Galera, shows nothing.
-"""
+"""Showing other processes which captures this one runs, and seeing which they run."""
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -19,35 +15,56 @@ _SLOTS = 64
 _FORGET_SILENT_AFTER = 60
 
 _Pairs = set[tuple[str, str]]
+Others = Mapping[Any, str]
+"""Each other process in words, by what finds its captures."""
 
 
-class Presence:
-    def __init__(self, database: Database) -> None:
+class Presence(ABC):
+    def __init__(self) -> None:
         self.configs: dict[str, str] = {}
         """By the name of each capture that this process runs. `show` publishes it."""
         self.show = SharedCall(self._show)
-        self._database = database
-        self._shown: _Pairs = set()
 
-    async def others(self) -> dict[int, int]:
-        """The connection of each other process, by its slot."""
-        own, holders = await self._holders()
-        return _without(own, holders)
+    @abstractmethod
+    async def others(self) -> Others: ...
 
-    async def running(self, names: Collection[str]) -> dict[str, int]:
-        """Those of these captures that another process runs, each with its connection."""
+    async def running(self, names: Collection[str]) -> dict[str, str]:
+        """Those of these captures that another process runs, each with that process."""
         return await self._where(await self.others(), dict.fromkeys(names))
 
-    async def differing(
-        self, others: Mapping[int, int], configs: Mapping[str, str]
-    ) -> dict[str, int]:
+    async def differing(self, others: Others, configs: Mapping[str, str]) -> dict[str, str]:
         """Those that another process runs with another config."""
         # A process takes and loses its locks one by one, so only what shows twice counts.
         seen = await self._where(others, configs)
         return await self._where(others, {name: configs[name] for name in seen})
 
-    async def _show(self) -> dict[int, int]:
+    @abstractmethod
+    async def _show(self) -> Others:
         """Returns what `others` does."""
+
+    @abstractmethod
+    async def _where(self, others: Others, configs: Mapping[str, str | None]) -> dict[str, str]:
+        """With a config, a capture counts only where it lacks that one."""
+
+
+class NamedLocks(Presence):
+    """A process holds named locks on the server, which cost no write and end with its connection.
+
+    It takes a numbered slot, and for each capture two locks in that slot: one is named after the
+    capture, and one after the capture and its config. A server with no named locks, such as Galera,
+    shows nothing.
+    """
+
+    def __init__(self, database: Database) -> None:
+        super().__init__()
+        self._database = database
+        self._shown: _Pairs = set()
+
+    async def others(self) -> Others:
+        own, holders = await self._holders()
+        return _without(own, holders)
+
+    async def _show(self) -> Others:
         own, holders = await self._holders()
         if own in holders:
             slot = holders.index(own)
@@ -66,11 +83,8 @@ class Presence:
         self._shown = wanted
         return _without(own, holders)
 
-    async def _where(
-        self, others: Mapping[int, int], configs: Mapping[str, str | None]
-    ) -> dict[str, int]:
-        """With a config, a capture counts only where it lacks that one."""
-        found: dict[str, int] = {}
+    async def _where(self, others: Others, configs: Mapping[str, str | None]) -> dict[str, str]:
+        found: dict[str, str] = {}
         for slot, holder in others.items() if configs else ():
             tests = (
                 f"IS_USED_LOCK({self._lock(slot, name)})"
@@ -101,5 +115,5 @@ class Presence:
         return literal(f"pcdc_{hashlib.sha256(text.encode()).hexdigest()[:16]}_{slot}")
 
 
-def _without(own: int, holders: Sequence[int | None]) -> dict[int, int]:
-    return {slot: holder for slot, holder in enumerate(holders) if holder and holder != own}
+def _without(own: int, holders: Sequence[int | None]) -> Others:
+    return {slot: f"MySQL connection {id}" for slot, id in enumerate(holders) if id and id != own}

@@ -10,8 +10,9 @@ import contextlib
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.failures import DatabaseError
@@ -29,6 +30,8 @@ _LONGEST_WAIT, _WAIT_A_CAPTURE = 90.0, 1.0
 _LOOPS_A_QUERY = 100
 _SLOW_SECONDS, _SLOW_SECONDS_A_LOOP = 0.05, 0.001
 
+AskEach = Callable[[Mapping[int, Sql]], Awaitable[Mapping[int, Sequence[tuple[Any, ...]]]]]
+
 
 @dataclass(frozen=True, slots=True)
 class Watch:
@@ -38,6 +41,8 @@ class Watch:
     value: str
     is_due: Callable[[Reading], bool] = lambda _: False
     """Whether the passing of time alone has made work."""
+    ask_each: AskEach | None = None
+    """How to ask for the expression, if it is not about the source."""
 
 
 @dataclass(slots=True, eq=False)
@@ -108,9 +113,11 @@ class Watcher:
         return [waiter for waiter in waiters if waiter.is_new or waiter.capture in busy]
 
     async def _changed(self, waiters: list[_Waiter]) -> list[_Waiter]:
-        changed = []
-        for start in range(0, len(waiters), _LOOPS_A_QUERY):
-            some = waiters[start : start + _LOOPS_A_QUERY]
+        changed, by_place = [], defaultdict[AskEach | None, list[_Waiter]](list)
+        for waiter in waiters:
+            by_place[waiter.watch.ask_each].append(waiter)
+        size = _LOOPS_A_QUERY
+        for some in (w[i : i + size] for w in by_place.values() for i in range(0, len(w), size)):
             values = await self._values(some) or await self._values(some)  # once may be chance
             for number, waiter in enumerate(some):
                 waiter.is_new = False
@@ -120,7 +127,10 @@ class Watcher:
 
     async def _values(self, waiters: list[_Waiter]) -> dict[int, str]:
         """None of them if a table is locked, gone or slow. Its loop then polls by itself."""
-        parts = (f"{i}, CAST({w.watch.expression} AS CHAR)" for i, w in enumerate(waiters))
+        selects = {i: Sql(f"CAST({w.watch.expression} AS CHAR)") for i, w in enumerate(waiters)}
+        if ask_each := waiters[0].watch.ask_each:
+            return {i: rows[0][0] for i, rows in (await ask_each(selects)).items()}
+        parts = (f"{i}, {select}" for i, select in selects.items())
         select = select_within(_SLOW_SECONDS + _SLOW_SECONDS_A_LOOP * len(waiters))
         sql = f"{SEE_UNCOMMITTED}{select} {' UNION ALL SELECT '.join(parts)}"
         try:

@@ -28,7 +28,7 @@ class Comparing:
             ledger=store.ledger,
             filer=filer,
             share=node.share,
-            clock=node.clock,
+            now=node.state.now,
             health=node.health,
             poll_interval=poll_interval,
             workers=sending.workers,

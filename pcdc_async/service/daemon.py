@@ -6,7 +6,7 @@ from collections.abc import Callable
 import structlog
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.config import Settings
+from pcdc_async.config import Settings, StateServerSettings
 from pcdc_async.delivery.calls import HandlerExited
 from pcdc_async.delivery.loading import load_deliveries
 from pcdc_async.delivery.redaction import error_text
@@ -15,6 +15,7 @@ from pcdc_async.runtime.logs import configure_logging
 from pcdc_async.runtime.tasks import first_error, in_background
 from pcdc_async.server.conflicts import config_text
 from pcdc_async.service.discovery import discover
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.service.service import Service
 from pcdc_async.service.startup import Mode, start, start_patterns
@@ -22,7 +23,7 @@ from pcdc_async.service.startup import Mode, start, start_patterns
 log = structlog.get_logger()
 
 _SHARED_KEYS = "workers", "poll_interval", "compare_share", "http"
-"""With `[mysql]`, these make the parts that all captures share. A change restarts all captures."""
+"""With `[mysql]` and `[state]`, these make the parts that all captures share. A change restarts all captures."""
 
 
 class Daemon:
@@ -71,7 +72,7 @@ class Daemon:
         except BaseExceptionGroup as errors:
             raise first_error(errors) from None
         finally:
-            self._service.node.database.close()
+            self._service.node.close()
         return running.cancelled() or running.result()
 
     async def _keep_reloading(self) -> None:
@@ -91,7 +92,7 @@ class Daemon:
     async def _apply(self, new: Settings) -> None:
         service, node = self._service, self._service.node
         old = node.settings
-        is_whole = not new.mysql.is_like(old.mysql) or any(
+        is_whole = not (new.mysql.is_like(old.mysql) and _is_same_state(old, new)) or any(
             getattr(new, key) != getattr(old, key) for key in _SHARED_KEYS
         )
         await _check(new, None if is_whole else old)
@@ -122,13 +123,19 @@ async def _check(new: Settings, old: Settings | None) -> None:
     changed = [entry for entry in new.capture if not old or entry not in old.capture]
     named = [entry for entry in changed if not entry.is_pattern]
     try:
-        await node.database.connect()
+        await connect(node)
         await start_patterns(node, Mode.CHECK, changed, await discover(node, new))
         controls = await node.store.controls.read()
         named = [c for c in named if not (c.name in controls and controls[c.name].is_paused)]
         await start(node, Mode.CHECK, named, load_deliveries(named))
     finally:
-        node.database.close()
+        node.close()
+
+
+def _is_same_state(old: Settings, new: Settings) -> bool:
+    if isinstance(old.state, StateServerSettings) and isinstance(new.state, StateServerSettings):
+        return new.state.is_like(old.state)
+    return new.state == old.state
 
 
 def _warn_of_new_handlers(old: Settings, new: Settings) -> None:

@@ -7,6 +7,7 @@ from pcdc_async.config import CaptureSettings, Settings
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
 from pcdc_async.server.budget import timed_results, timed_sql
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.matching import Found, match
 
@@ -36,7 +37,7 @@ async def chosen(node: Node, names: Sequence[str]) -> list[CaptureSettings]:
     """Connect, and give the captures that a command's names and patterns stand for."""
     if not _databases(node.settings):  # so that a mistyped name is refused with no server
         match(node.settings.capture, {}).named(names)
-    await node.database.connect()
+    await connect(node)
     return (await discover(node, node.settings)).named(names)
 
 

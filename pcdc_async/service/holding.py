@@ -17,13 +17,13 @@ _TO_STOP_HANDLERS = 20.0
 
 async def pause(node: Node, names: Collection[str]) -> None:
     """Returns once no node runs them."""
-    await Installer(node.database, []).apply(with_triggers=False)
+    await Installer(node.state, []).apply(with_triggers=False)
     await node.store.controls.set_mode(names, "paused")
     give_up = time.monotonic() + node.settings.drain_timeout + _TO_STOP_HANDLERS
     while running := await node.presence.running(names):
         if time.monotonic() > give_up:
             raise SetupError(
-                f"a process (MySQL connection {min(running.values())}) still runs "
+                f"a process ({min(running.values())}) still runs "
                 f"{listed(running)}. It may be frozen, run with --once, or be of a release that "
                 "cannot pause: stop it, and try again"
             )

@@ -41,7 +41,7 @@ async def serve(config: Mapping[str, Any] | str | os.PathLike[str]) -> AsyncIter
                 except Exception as error:
                     _raise_on_entry(error)
         service = Service(Node(settings))
-        stack.callback(service.node.database.close)
+        stack.callback(service.node.close)
         body_error = None
         try:
             async with asyncio.TaskGroup() as tasks:

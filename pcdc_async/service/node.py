@@ -25,6 +25,9 @@ from pcdc_async.source.deletes import DeleteLog
 from pcdc_async.source.source import ChangeSource, Source
 from pcdc_async.state.controls import Control
 from pcdc_async.state.lease import Leases
+from pcdc_async.state.server import StateServer
+from pcdc_async.state.on_mysql import OnMySQL
+from pcdc_async.state.opening import elsewhere
 from pcdc_async.state.partitions import DELETES, LIVE, Track
 from pcdc_async.state.store import CaptureStore, Store
 
@@ -35,18 +38,25 @@ class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.mysql, settings.workers)
-        self.store = Store(self.database)
         self.clock = Clock(self.database)
+        self.state: StateServer = OnMySQL(self.database, self.clock, is_source=True)
+        if settings.state:
+            self.state = elsewhere(settings.state)
+        self.store = Store(self.state, settings.mysql.state_database)
         self.timer = Timer(settings.poll_interval)
         self.health = Health(settings)
         self.watcher = Watcher(self.database, self.clock, self.timer, self.health)
-        self.presence = Presence(self.database)
+        self.presence = self.state.presence
         self.conflicts = Conflicts(self.presence)
         self.survey = Survey(self.database, self.store, self.watcher, self.timer, self.health)
         self.share = Share(settings.compare_share)
         self.pages = PageBudget(settings.workers)
         self.has_started = False
         self._barriers: dict[tuple[CommitWait, bool], Barrier] = {}
+
+    def close(self) -> None:
+        self.database.close()
+        self.state.close()
 
     async def controls_once_shown(self) -> dict[str, Control]:
         """Ask this before a capture starts. A command writes its control, and then looks for the

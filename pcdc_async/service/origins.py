@@ -66,7 +66,7 @@ async def _jump(node: Node, capture: Capture, to: str) -> None:
         target = await _head_at(node, capture, LIVE, to)
         if await progress.append([replace(target, seq=head.seq + 1).origin()], after=head):
             return
-    raise SetupError(f"{progress.name.sql} was emptied: restart to begin anew")
+    raise SetupError(f"{progress.name} was emptied: restart to begin anew")
 
 
 async def _head_at(node: Node, capture: Capture, track: Track, start: str | datetime) -> Head:

@@ -14,6 +14,7 @@ from pcdc_async.runtime.pacing import CostPace, wait_for
 from pcdc_async.server.conflicts import config_text
 from pcdc_async.service.discovery import discover, tables_checksum
 from pcdc_async.service.member import Launch, Member
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.service.runner import Runner
 from pcdc_async.service.startup import Mode, set_up_patterns, start, start_patterns
@@ -67,7 +68,7 @@ class Roster:
     async def open(self, deliveries: Mapping[str, Delivery], once: bool) -> Launch:
         """Make the checks that can refuse a config. `deliveries` are those of the named tables."""
         node = self._node
-        await node.database.connect()
+        await connect(node)
         found = await discover(node, node.settings)
         named = [capture for capture in found.captures if not capture.is_matched]
         node.presence.configs |= {capture.name: config_text(capture) for capture in named}
@@ -81,7 +82,7 @@ class Roster:
         await self._accept(found, is_new_config=True)
         node.has_started = True
         self.launch = Launch(
-            await node.store.unique_number(), (await node.clock.read()).utc if once else None
+            await node.store.unique_number(), await node.state.now() if once else None
         )
         for settings, checked in zip(named, captures, strict=True):
             control, opened = self._control(settings.name), (checked, deliveries[settings.name])

@@ -46,7 +46,7 @@ async def set_up_patterns(
 ) -> None:
     if patterns := [entry for entry in entries if entry.is_pattern]:
         await _check_server(node, patterns)
-        await _install(Installer(node.database, patterns), mode)
+        await _install(Installer(node.state, patterns), mode)
     for entry in patterns if mode is Mode.RUN else ():
         await refuse_unknown_secrets(node, entry, found, may_store=True)
         if entry.start == "now":
@@ -61,7 +61,7 @@ async def start(
     `deliveries` has the handlers by capture, or is empty for a command that calls none.
     """
     with_shared = mode is Mode.ATTACH or not all(settings.is_matched for settings in chosen)
-    installer = Installer(node.database, chosen, with_shared)
+    installer = Installer(node.state, chosen, with_shared)
     if mode is Mode.ATTACH and not await installer.is_installed():
         raise SetupError(
             "our tables are not set up yet: start the service, or run `pcdc-async init`"

@@ -120,7 +120,7 @@ def _verification(
             suspects=suspects,
             recorded=recorded,
             store=store,
-            clock=node.clock,
+            now=node.state.now,
             settings=node.settings,
             sharers=sharers,
         )

@@ -39,7 +39,7 @@ class StampIndex:
         self._reader, self._schema = reader, reader.schema
 
     def new_budget(self, purpose: Purpose, share: float) -> Budget:
-        return Budget(self._reader.database, purpose, share, self._schema.name.sql)
+        return Budget.of_table(self._reader.database, purpose, share, self._schema.name.sql)
 
     async def snapshot(
         self,

@@ -12,7 +12,7 @@ from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, literal, quote
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import CONTROLS
 
 Mode = Literal["running", "paused", "removed"]
@@ -44,20 +44,20 @@ class Control:
 class Controls:
     """The table is optional: captures run without it if the account may not create it."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._table = quote(database.settings.state_database, CONTROLS)
+    def __init__(self, state: StateServer) -> None:
+        self._state = state
+        self._table = state.table(CONTROLS)
 
     async def read(self) -> dict[str, Control]:
         """By capture."""
         with _unless_absent():
-            rows = await self._database.rows("state", query("read_controls", controls=self._table))
+            rows = await self._state.rows(self._state.sql("read_controls", controls=self._table))
             return {name: Control(*values) for name, *values in rows}
         return {}
 
     async def set_mode(self, names: Collection[str], mode: Mode, restart: bool = False) -> None:
         try:
-            await self._change(names, f"mode = {literal(mode)}, restarts = restarts + {restart:d}")
+            await self._change(names, f"mode = '{mode}', restarts = restarts + {restart:d}")
         except DatabaseError as error:
             if error.code not in _ABSENT:
                 raise
@@ -72,50 +72,51 @@ class Controls:
 
     async def note_problem(self, name: str, problem: str | None) -> None:
         with _unless_absent():
-            await self._change([name], f"problem = {literal(problem and problem[:4000])}")
+            await self._change([name], f"problem = {self._state.literal(problem and problem[:4000])}")
 
     async def forget_removed(self, names: Collection[str]) -> None:
         """A config that is loaded after `remove`, and still has the capture, starts it anew."""
-        sql = query("forget_removed", controls=self._table, names=list(names))
-        await self._database.run("state", sql)
+        sql = self._state.sql("forget_removed", controls=self._table, names=list(names))
+        await self._state.run(sql)
 
     async def names(self, row: str) -> set[str]:
         """The columns that were stored for a capture, or in a `pattern_row`."""
         with _unless_absent():
-            sql = query("read_names", controls=self._table, name=row)
-            return set(json.loads(await self._database.value("state", sql) or "[]"))
+            sql = self._state.sql("read_names", controls=self._table, name=row)
+            return set(json.loads(await self._state.value(sql) or "[]"))
         return set()
 
     async def set_names(self, capture: str, names: Collection[str] | None) -> None:
         with _unless_absent():
-            await self._change([capture], f"names = {literal(names and json.dumps(sorted(names)))}")
+            text = json.dumps(sorted(names)) if names else None
+            await self._change([capture], f"names = {self._state.literal(text)}")
 
     async def begin_pattern(self, entry: CaptureSettings, tables: Collection[str]) -> None:
         """Store the tables of its database, unless it has run before."""
-        change = f"names = COALESCE(names, {literal(json.dumps(sorted(tables)))})"
+        change = f"names = COALESCE(names, {self._state.literal(json.dumps(sorted(tables)))})"
         with _unless_absent():
             await self._change([pattern_row(entry.prefix, entry.database, "tables")], change)
 
     async def is_newer_than_its_pattern(self, capture: CaptureSettings) -> bool:
         pattern = pattern_row(capture.name.removesuffix(capture.table), capture.database, "tables")
-        sql = query(
+        sql = self._state.sql(
             "is_named", controls=self._table, pattern=pattern, name=json.dumps(capture.table)
         )
         with _unless_absent():
-            return bool(await self._database.value("state", sql) == 0)
+            return bool(await self._state.value(sql) == 0)
         return False
 
     async def _change(self, names: Collection[str], change: str) -> None:
         if names:
-            rows = Sql(", ".join(literal([name]) for name in names))
-            sql = query(
+            rows = Sql(", ".join(self._state.literal([name]) for name in names))
+            sql = self._state.sql(
                 "set_control",
                 controls=self._table,
                 rows=rows,
                 change=Sql(change),
                 names=list(names),
             )
-            await self._database.run("state", sql)
+            await self._state.run(sql)
 
 
 def pattern_row(prefix: str, database: str, holding: Literal["tables", "columns"]) -> str:

@@ -8,10 +8,12 @@ import structlog
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
-from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
+from pcdc_async.mysql.failures import DENIED, READ_ONLY, Code, DatabaseError
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
+from pcdc_async.state.on_mysql import SHORT_LOCK_WAIT, OnMySQL
+from pcdc_async.state.sqlite.file import OnSQLite
 from pcdc_async.source.describing import describe
 from pcdc_async.source.triggers import Triggers
 from pcdc_async.state import java
@@ -22,6 +24,7 @@ from pcdc_async.state.tables import (
     DEAD_LETTERS,
     LEDGER_TABLES,
     SEQUENCE,
+    SOURCE,
     CaptureTables,
     stored_formats,
 )
@@ -32,8 +35,10 @@ _SHARED = {
     name: name.removeprefix("zzz_pcdc_") for name in (SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS)
 }
 _ATTEMPTS = 8
-SHORT_LOCK_WAIT = "SET SESSION lock_wait_timeout = 1"
-"""While DDL waits for a table, the application's statements wait behind it."""
+_ELSEWHERE = (
+    'To write nothing to the source, keep our tables elsewhere: add url = "sqlite:///pcdc.db" '
+    "under [state]"
+)
 
 # A client takes this for a `;` inside a string, and does not end the statement there. The server
 # skips both comments. DELIMITER would serve only clients, and not a script sent as one packet.
@@ -42,48 +47,50 @@ _INNER_SEMICOLON = "/*!999999 '*/;/*!999999 '*/"
 
 class Installer:
     def __init__(
-        self, database: Database, captures: Sequence[CaptureSettings], with_shared: bool = True
+        self, state: StateServer, captures: Sequence[CaptureSettings], with_shared: bool = True
     ) -> None:
         """For a pattern, it sets up only the tables that all captures share."""
-        self._database = database
-        self._schema = database.settings.state_database
+        self._state = state
         self._captures = [
-            (CaptureTables(database, capture), Triggers.of(database, capture))
+            (CaptureTables(state, capture), state.source and Triggers.of(state.source, capture))
             for capture in captures
             if not capture.is_pattern
         ]
         self._kinds = dict(_SHARED) if with_shared else {}
+        if with_shared and not state.source:
+            self._kinds[SOURCE] = "source"
         if with_shared and any(capture.compare for capture in captures):
             self._kinds |= LEDGER_TABLES
         for tables, triggers in self._captures:
-            self._kinds[tables.progress.name] = "progress"
+            self._kinds[tables.progress_name] = "progress"
             if triggers:
                 self._kinds[triggers.log.name] = "deletes"
 
     async def is_installed(self) -> bool:
         """Whether the tables that a capture cannot do without exist, in a format that we read."""
         formats = await self._formats()
-        progress = (tables.progress.name for tables, _ in self._captures)
+        progress = (tables.progress_name for tables, _ in self._captures)
         needed = self._kinds.keys() - {CONTROLS}
         return formats.keys() >= needed and all(formats[name] for name in progress)
 
     async def plan(self, with_triggers: bool, with_existing: bool = False) -> list[str]:
         """The statements that are still to run."""
-        statements: list[str] = []
-        if not await self._database.rows("polls", query("database_exists", database=self._schema)):
-            statements.append(query("create_database", database=quote(self._schema)))
+        state, statements = self._state, list[str]()
+        if isinstance(state, OnMySQL):
+            if not await state.rows(query("database_exists", database=state.schema), "polls"):
+                statements.append(query("create_database", database=quote(state.schema)))
         formats = await self._formats()
         for name, kind in self._kinds.items():
             if with_existing or name not in formats:
-                table = {kind: quote(self._schema, name)}
+                table = {kind: state.table(name)}
                 comment = (CURRENT if kind == "progress" else FIRST).comment
-                statements.append(query(f"create_{kind}", format=comment, **table))
+                statements.append(state.sql(f"create_{kind}", format=comment, **table))
         for tables, triggers in self._captures:
-            recorded = formats.get(tables.progress.name, CURRENT)
+            recorded = formats.get(tables.progress_name, CURRENT)
             if not recorded or recorded < CURRENT:
                 statements += await self._upgrade(tables, recorded)
-            if with_triggers and triggers:
-                table_now = await describe(self._database, tables.settings)
+            if with_triggers and triggers and state.source:
+                table_now = await describe(state.source, tables.settings)
                 statements += await triggers.missing_sql(table_now)
         return statements
 
@@ -94,7 +101,7 @@ class Installer:
             statements = await self.plan(with_triggers)
             try:
                 for statement in statements:
-                    await self._database.define(f"{SHORT_LOCK_WAIT}; {statement}")
+                    await self._state.define(statement)
                 return await self.try_rights()
             except DatabaseError as error:
                 if error.code in DENIED and not with_triggers and await self.is_installed():
@@ -107,6 +114,8 @@ class Installer:
                     return await self.try_rights()
                 if error.code in (*DENIED, Code.TRIGGER_NEEDS_SUPER):
                     raise self._refusal(error, statements) from None
+                if error.code in READ_ONLY:
+                    raise await self._read_only_error(error) from None
                 was_locked = error.code == Code.LOCK_TIMEOUT
                 if was_locked and not attempts_left:
                     busy = "an open transaction holds a table that we must change: try again later"
@@ -118,29 +127,30 @@ class Installer:
     async def validate(self) -> None:
         """Like `apply`, but changes nothing."""
         statements = await self.plan(with_triggers=False)
+        if isinstance(self._state, OnSQLite):
+            await self._state.require_right_to_create()
+            return await self.try_rights()
         for statement in [] if await self.is_installed() else statements:
             try:
                 if statement.startswith("CREATE TABLE"):  # preparing it checks the right
-                    await self._database.run(
-                        "state", query("validate_sql", statement=str(statement))
-                    )
+                    await self._state.run(query("validate_sql", statement=str(statement)))
             except DatabaseError as error:
                 if error.code in DENIED:
                     raise self._refusal(error, statements) from None
+                if error.code in READ_ONLY:
+                    raise await self._read_only_error(error) from None
                 if error.code not in (Code.NO_DATABASE, Code.CANNOT_PREPARE):
                     raise
         await self.try_rights()
 
     async def try_rights(self) -> None:
-        columns = {"sequence": "sequence", "progress": "id", "deletes": "id"}
+        columns = {"sequence": "sequence", "progress": "id", "deletes": "id", "source": "id"}
         existing = await self._formats()
         for name, kind in self._kinds.items():
-            table, column = quote(self._schema, name), quote(columns.get(kind, "capture"))
+            table, column = self._state.table(name), quote(columns.get(kind, "capture"))
             try:
                 if name in existing:
-                    await self._database.run(
-                        "state", query("try_rights", table=table, column=column)
-                    )
+                    await self._state.run(self._state.sql("try_rights", table=table, column=column))
             except DatabaseError as error:
                 if error.code == Code.STATEMENT_BINLOG:
                     raise SetupError(
@@ -153,9 +163,11 @@ class Installer:
                     raise SetupError(f"{error}. Run:\n{self.grants()}") from None
 
     def grants(self) -> str:
-        account = self._database.account
+        if not isinstance(self._state, OnMySQL):
+            return ""
+        account = self._state.database.account
         lines = [
-            f"GRANT SELECT, INSERT, UPDATE, DELETE ON {quote(self._schema, name)} TO {account};"
+            f"GRANT SELECT, INSERT, UPDATE, DELETE ON {self._state.table(name)} TO {account};"
             for name in self._kinds
         ]
         return "\n".join(lines + [t.grant_sql for _, t in self._captures if t])
@@ -166,7 +178,7 @@ class Installer:
         for tables, triggers in self._captures:
             if not triggers or triggers.log.name in existing:
                 continue
-            if await self._database.value("polls", f"SELECT {triggers.count_sql}"):
+            if await self._state.value(f"SELECT {triggers.count_sql}"):
                 log.warning(
                     f"{triggers.log.sql} is missing, and the deletes since it went are lost. "
                     "`pcdc-async verify --repair` removes those rows from a mirror",
@@ -174,34 +186,52 @@ class Installer:
                 )
 
     async def _formats(self) -> dict[str, Format | None]:
-        return await stored_formats(self._database, list(self._kinds))
+        return await stored_formats(self._state, list(self._kinds))
 
     async def _upgrade(self, tables: CaptureTables, recorded: Format | None) -> list[str]:
         """The columns decide which steps are due, since a comment can be lost."""
-        sql = query("columns_and_indexes", database=self._schema, name=tables.progress.name)
-        column_rows, index_rows = await self._database.run("polls", sql)
+        state = self._state
+        foreign = SetupError(
+            f"{tables.progress} is no progress table of ours: give the capture another name"
+        )
+        if not isinstance(state, OnMySQL):  # no file has an older format
+            raise foreign
+        sql = query("columns_and_indexes", database=state.schema, name=tables.progress_name)
+        column_rows, index_rows = await state.run(sql, "polls")
         columns = {name.lower() for (name,) in column_rows.rows}
         indexes = [name for (name,) in index_rows.rows]
         if not columns >= java.JAVA_COLUMNS:
-            raise SetupError(
-                f"{tables.progress.sql} is no progress table of ours: give the capture another name"
-            )
+            raise foreign
         found = max((m.to for m in MIGRATIONS if columns >= set(m.added_columns)), default=FIRST)
         statements: list[str] = []
         if "pcdc_chain" not in indexes:
-            statements += await java.conversion(tables, columns, indexes)
+            if not state.source:
+                raise foreign
+            statements += await java.conversion(state.source, tables, columns, indexes)
         elif found != recorded:
             statements.append(tables.sql("record_format", format=found.comment))
         due = (migration for migration in MIGRATIONS if migration.to > found)
         return [*statements, *(tables.sql(m.query, format=m.to.comment) for m in due)]
 
+    async def _read_only_error(self, error: DatabaseError) -> DatabaseError | SetupError:
+        """A server that has our tables may be in a failover, and take writes again soon."""
+        message = f"cannot write our tables in {self._state.name}: {error.message}"
+        message += f". {_ELSEWHERE}" * bool(self._state.source)
+        if await self.is_installed():
+            return DatabaseError(error.code, message)
+        return SetupError(message)
+
     def _refusal(self, error: DatabaseError, statements: Sequence[str]) -> SetupError:
+        if isinstance(self._state, OnSQLite):
+            return SetupError(str(error))
+        is_avoidable = self._state.source and not any(t for _, t in self._captures)
         hosted = (
             "A server with a binary log lets us make triggers only with SUPER, or with "
             "log_bin_trust_function_creators = 1 (on a hosted one, in its parameter group). "
         )
         return SetupError(
-            f"cannot create or upgrade what pcdc-async keeps in {quote(self._schema)}: {error}. "
+            f"cannot create or upgrade what pcdc-async keeps in {self._state.name}: {error}. "
+            f"{f'{_ELSEWHERE}, or keep them here. ' if is_avoidable else ''}"
             f"{hosted * (error.code == Code.TRIGGER_NEEDS_SUPER)}Have a DBA run this:\n\n"
             f"{script(statements)}\n{self.grants()}"
         )

@@ -1,4 +1,4 @@
-"""All that we have installed on the server, by capture, and how to take it away."""
+"""All that we have installed, by capture, and how to take it away."""
 
 import asyncio
 import random
@@ -14,7 +14,8 @@ from pcdc_async.server.database import Database
 from pcdc_async.source.grants import allow, grants_of
 from pcdc_async.source.table import TableName
 from pcdc_async.source.triggers import notes_table, trigger_names
-from pcdc_async.state.install import SHORT_LOCK_WAIT
+from pcdc_async.state.server import StateServer
+from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.state.store import Store
 from pcdc_async.state.tables import (
     CAPTURES,
@@ -22,6 +23,7 @@ from pcdc_async.state.tables import (
     DEAD_LETTERS,
     LEDGER_TABLES,
     SEQUENCE,
+    SOURCE,
     progress_name,
 )
 
@@ -46,26 +48,29 @@ class Installed:
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    database: Database
+    state: StateServer
     captures: dict[str, Installed]
     shared: list[str]
     """The names of those shared tables that exist."""
 
     @classmethod
-    async def read(cls, database: Database) -> "Inventory":
-        schema = database.settings.state_database
-        rows = await database.rows("polls", query("our_tables", database=schema))
-        unclaimed = {database.fold(name): name for (name,) in rows}
-        every_shared = *_WITH_ROWS_OF_CAPTURES, CONTROLS, SEQUENCE
+    async def read(cls, store: Store) -> "Inventory":
+        state, source = store.state, store.state.source
+        rows = await state.rows(state.sql("our_tables"), "polls")
+        unclaimed = {state.fold(name): name for (name,) in rows}
+        every_shared = *_WITH_ROWS_OF_CAPTURES, CONTROLS, SOURCE, SEQUENCE
         shared = [name for name in every_shared if unclaimed.pop(name, None)]
-        sources = await Store(database).stored_sources()
-        triggers = await database.rows("polls", query("our_triggers"))
+        sources = await store.stored_sources()
+        triggers = await source.rows("polls", query("our_triggers")) if source else ()
 
         def take(table: str) -> Sql | None:
-            found = unclaimed.pop(database.fold(table), None)
-            return quote(schema, found) if found else None
+            found = unclaimed.pop(state.fold(table), None)
+            return state.table(found) if found else None
 
         def installed(name: str) -> Installed:
+            if not source:
+                return Installed(name, take(progress_name(name)))
+            schema = source.settings.state_database
             notes, names = notes_table(schema, name), trigger_names(schema, name)
             ours = [quote(d, t) for d, t, body in triggers if t in names or notes.sql in body]
             return Installed(name, take(progress_name(name)), take(notes.name), ours)
@@ -75,22 +80,23 @@ class Inventory:
         for name in sorted({m[1] for t in unclaimed.values() if (m := _OF_A_CAPTURE.fullmatch(t))}):
             captures.setdefault(name, installed(name))
         for name, each in captures.items():
-            if each.notes and not each.triggers:
-                each.may_have_hidden_triggers = not await _sees_triggers(
-                    database, sources.get(name)
-                )
-        return cls(database, captures, shared)
+            if source and each.notes and not each.triggers:
+                each.may_have_hidden_triggers = not await _sees_triggers(source, sources.get(name))
+        return cls(state, captures, shared)
 
     async def require_right_to_drop(self, captures: Iterable[str], with_shared: bool) -> None:
         """So that a capture does not lose its triggers, and then keep its tables."""
-        database, schema = self.database, self.database.settings.state_database
+        if not isinstance(self.state, OnMySQL):
+            return
+        database, schema = self.state.database, self.state.schema
         grants = await grants_of(database, database.account)
         tables = [progress_name(name) for name in captures] + self.shared * with_shared
+        keys = "PCDC_MYSQL__" if self.state.source else "PCDC_STATE__"
         for table in tables:
             if not await allow(database, grants, "DROP(?! ROLE)", TableName(schema, table)):
                 raise SetupError(
                     f"nothing was removed: {database.account} may not drop {quote(schema, table)}. "
-                    "Set PCDC_MYSQL__USER and PCDC_MYSQL__PASSWORD to an account that may"
+                    f"Set {keys}USER and {keys}PASSWORD to an account that may"
                 )
 
     async def remove(self, installed: Installed) -> None:
@@ -108,32 +114,27 @@ class Inventory:
 
     async def remove_shared(self) -> None:
         for name in self.shared:
-            await self._drop(f"TABLE IF EXISTS {self._quoted(name)}")
+            await self._drop(f"TABLE IF EXISTS {self.state.table(name)}")
 
     async def reset(self, installed: Installed) -> None:
         """The ledger stays: consumers still hold those rows, and some may need a delete."""
         await self._delete(DEAD_LETTERS, installed.capture)
         if installed.progress:  # in one statement, since half a chain would pass for progress
-            await self.database.run("state", f"DELETE FROM {installed.progress}")
+            await self.state.run(f"DELETE FROM {installed.progress}")
 
     async def _delete(self, table: str, capture: str) -> None:
         if table in self.shared:
-            rows = render(
-                "FROM {table} WHERE capture = {name}", table=self._quoted(table), name=capture
-            )
-            await self.database.delete_in_steps(rows)
+            rows = Sql(f"capture = {self.state.literal(capture)}")
+            await self.state.delete_in_steps(self.state.table(table), rows)
 
     async def _drop(self, what: str) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return await self.database.define(f"{SHORT_LOCK_WAIT}; DROP {what}")
+                return await self.state.define(f"DROP {what}")
             except DatabaseError as error:
                 if error.code != Code.LOCK_TIMEOUT or not attempts_left:
                     raise
             await asyncio.sleep(random.uniform(2, 2.5))  # the application's statements go on
-
-    def _quoted(self, table: str) -> Sql:
-        return quote(self.database.settings.state_database, table)
 
 
 async def _sees_triggers(database: Database, source: str | None) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from pcdc_async.mysql.text import Sql, quote
+from pcdc_async.server.database import Database
 from pcdc_async.source.describing import describe
 from pcdc_async.state.migrations import FIRST
 from pcdc_async.state.tables import CaptureTables
@@ -11,10 +12,10 @@ JAVA_COLUMNS = {"upper_boundary", "lock_expire_time", "progress_datetime", "prog
 
 
 async def conversion(
-    tables: CaptureTables, columns: Collection[str], indexes: Collection[str]
+    database: Database, tables: CaptureTables, columns: Collection[str], indexes: Collection[str]
 ) -> list[str]:
     """The statements that are still to run on a table with these columns and indexes."""
-    stamp_type = (await describe(tables.database, tables.settings)).stamp_type
+    stamp_type = (await describe(database, tables.settings)).stamp_type
     zone = "+00:00" if stamp_type.is_timestamp else Sql("@@global.time_zone")
     drops = Sql("".join(f"DROP INDEX {quote(index)}, " for index in indexes))
     return [

@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.mysql.failures import DatabaseError
+from pcdc_async.mysql.failures import Code, DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.runtime.tasks import in_background
 from pcdc_async.source.keys import dump_key
@@ -20,7 +20,7 @@ from pcdc_async.source.keyset import Position
 from pcdc_async.source.ranges import KeyRange
 from pcdc_async.source.stamps import BEGINNING
 from pcdc_async.state.partitions import GiveUp, Partition
-from pcdc_async.state.tables import CaptureTables, given_up_sql, micros, read_partition
+from pcdc_async.state.tables import CaptureTables, micros, read_partition
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Term(ABC, Generic[T]):
 
     def __init__(self, leases: Leases, table: Sql, id: int) -> None:
         self._tables = leases.tables
-        self._database = leases.tables.database
+        self._state = leases.tables.state
         self._settings = leases.tables.settings
         self._give_up = leases.give_up
         claim = secrets.randbits(63)
@@ -58,7 +58,7 @@ class Term(ABC, Generic[T]):
         self._now = asyncio.get_running_loop().time
         self._good_until = 0.0
         self._may_hold = self._is_ending = False
-        self._failovers = self._database.failovers
+        self._failovers = self._state.failovers
 
     @contextlib.asynccontextmanager
     async def claimed(self) -> AsyncIterator[T | None]:
@@ -81,8 +81,8 @@ class Term(ABC, Generic[T]):
 
     async def confirm(self) -> None:
         """Make sure that the lease still holds, as it may not after the process was frozen."""
-        if self._database.failovers != self._failovers:
-            raise self._database.failover_error()
+        if self._state.failovers != self._failovers:
+            raise DatabaseError(Code.CONNECTION_LOST, f"another server now holds {self._state.name}")
         if self._now() > self._good_until:
             await self._renew()
 
@@ -98,12 +98,12 @@ class Term(ABC, Generic[T]):
             name,
             node=node_name(),
             micros=micros(self._settings.lease),
-            given_up=given_up_sql(self._give_up),
+            given_up=self._tables.given_up_sql(self._give_up),
             **values,
         )
         self._may_hold = True  # even if we never hear the answer
         self._good_until = self._now() + self._settings.lease
-        claim, row = await self._database.run("state", sql)
+        claim, row = await self._state.run(sql)
         self._may_hold = bool(claim.matched)
         return row.rows[0] if claim.matched and row.rows else None
 
@@ -129,7 +129,7 @@ class Term(ABC, Generic[T]):
             # If this fails, the lease runs out by itself.
             with contextlib.suppress(DatabaseError, SetupError):
                 sql = self._sql("release", error=error)
-                await self._database.write_with_retry(sql, self._good_until)
+                await self._state.write_with_retry(sql, self._good_until)
 
     async def _update(self, name: str, ends_term: bool = False, **values: object) -> None:
         await self._write(self._sql(name, **values), ends_term)
@@ -137,7 +137,7 @@ class Term(ABC, Generic[T]):
     async def _write(self, sql: Sql, ends_term: bool) -> None:
         """One statement that matches the claim, or a transaction that says whether it did."""
         self._is_ending |= ends_term
-        result = await self._database.write_with_retry(sql, self._good_until)
+        result = await self._state.write_with_retry(sql, self._good_until)
         is_held = result.rows[0][0] if result.rows else result.matched
         if ends_term or not is_held:
             self._may_hold = False
@@ -150,7 +150,7 @@ class Term(ABC, Generic[T]):
 
 class Lease(Term[Partition]):
     def __init__(self, leases: Leases, partition_id: int, is_complete: bool) -> None:
-        super().__init__(leases, leases.tables.progress.sql, partition_id)
+        super().__init__(leases, leases.tables.progress, partition_id)
         self._is_complete, self._is_by_key = is_complete, False
 
     async def checkpoint(self, position: Position | None, processed: int, is_last: bool) -> None:
@@ -173,7 +173,7 @@ class Lease(Term[Partition]):
             return None
         if self._settings.ordered:
             sql = self._sql("held_elsewhere", newest_complete=self._sql("newest_complete"))
-            if await self._database.rows("state", sql):
+            if await self._state.rows(sql):
                 return None
         partition = read_partition(row)
         self._is_by_key = isinstance(partition.range, KeyRange)

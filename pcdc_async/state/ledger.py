@@ -4,16 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum
+from functools import partial
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql
 from pcdc_async.server.budget import timed_results, timed_sql
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
 from pcdc_async.source.keys import Key
 from pcdc_async.state.packing import Packer
 from pcdc_async.state.partitions import GiveUp
-from pcdc_async.state.tables import CaptureTables, given_up_sql, ledger_names
+from pcdc_async.state.tables import CaptureTables, ledger_names
 from pcdc_async.state.versions import Versions
 
 _LATELY = timedelta(minutes=5)
@@ -82,7 +83,7 @@ class Marks:
 
 class Ledger:
     def __init__(self, tables: CaptureTables) -> None:
-        self._tables, self._database = tables, tables.database
+        self._tables, self._state = tables, tables.state
 
     async def register(self) -> None:
         skips_old_rows = self._tables.settings.start != "beginning"
@@ -102,7 +103,7 @@ class Ledger:
 
     async def cancel_replay(self) -> bool:
         """Returns whether one was under way. A first load goes on."""
-        (result,) = await self._database.run("state", self._tables.sql("cancel_ledger_replay"))
+        (result,) = await self._state.run(self._tables.sql("cancel_ledger_replay"))
         return result.matched > 0
 
     async def is_loading(self, skips_old_rows: bool) -> bool:
@@ -116,8 +117,8 @@ class Ledger:
         sql = self._tables.sql
         is_due = sql("is_due", read_before=due.read_before)
         if due.give_up:
-            is_due = sql("is_due_once", since=due.read_before, given_up=given_up_sql(due.give_up))
-        lately = f"changed_at > '{due.now - _LATELY}'"
+            is_due = sql("is_due_once", since=due.read_before, given_up=self._tables.given_up_sql(due.give_up))
+        lately = f"changed_at > {self._state.literal(due.now - _LATELY)}"
         lanes = (
             sql(
                 "range_offers",
@@ -136,7 +137,7 @@ class Ledger:
             ]
         )
         packet = f"{' UNION ALL '.join(lanes)};\n{sql('ranges_outlook', is_due=is_due)}"
-        cost, (rows, outlook) = timed_results(await self._database.run("state", timed_sql(packet)))
+        cost, (rows, outlook) = await self._state.run_timed(packet)
         if not outlook.rows or not outlook.rows[0][-1]:
             raise SetupError("the ledger of this capture was emptied: restart to begin anew")
         ((signature, any_due, oldest),) = outlook.rows
@@ -163,7 +164,8 @@ class Ledger:
         Returns the id of the merged range."""
         pairs = await self._tables.rows("small_neighbour", id=range_id, fill=end_fill, cost=cost)
         for first, second in pairs:
-            sql = self._tables.sql("merge_ranges", first=first, second=second)
+            pair = partial(self._tables.sql, first=first, second=second)
+            sql = pair("merge_ranges", take_in_range=pair("take_in_range"))
             return int(first) if await self._tables.transaction(sql) else None
         return None
 
@@ -173,15 +175,15 @@ class Ledger:
 
     async def troubles(self, give_up: GiveUp) -> tuple[int, str | None]:
         """How many ranges are given up, and what is wrong with the keys of one, if anything."""
-        rows = await self._tables.rows("range_troubles", given_up=given_up_sql(give_up))
+        rows = await self._tables.rows("range_troubles", given_up=self._tables.given_up_sql(give_up))
         return int(rows[0][0]), rows[0][1]
 
 
 async def read_marks(
-    database: Database, captures: Collection[str]
+    state: StateServer, captures: Collection[str]
 ) -> tuple[dict[str, Marks], float]:
-    sql = query("ledger_marks", names=list(captures), **ledger_names(database))
-    seconds, (result,) = timed_results(await database.run("state", timed_sql(sql)))
+    sql = state.sql("ledger_marks", names=list(captures), **ledger_names(state))
+    seconds, (result,) = await state.run_timed(sql)
     marks = {
         capture: Marks(version, bool(loose), bool(unsettled))
         for capture, version, loose, unsettled in result.rows

@@ -1,6 +1,6 @@
 """What `status` and the progress bar ask of the ledger. Nothing here writes.
 
-Ages are in seconds, on the database's clock.
+Ages are in seconds, on the state's clock.
 """
 
 from collections.abc import Collection, Sequence
@@ -12,7 +12,7 @@ from typing import Any
 
 from pcdc_async.mysql.queries import query
 from pcdc_async.server.budget import Budget
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.reports import PACE_WINDOW
 from pcdc_async.state.tables import CaptureTables, ledger_names
 
@@ -90,21 +90,19 @@ class LedgerReports:
 
 
 async def read_ledgers(
-    database: Database, captures: Collection[str], budget: Budget
+    state: StateServer, captures: Collection[str], budget: Budget
 ) -> dict[str, LedgerReport]:
     """Of the captures whose ledger a daemon has set up. The work grows with ranges and notes."""
-    is_held = query("range_is_held", is_free=query("is_free"))
-    is_pending = query("range_is_pending", is_held=is_held)
-    sql = partial(query, is_held=is_held, is_pending=is_pending, **ledger_names(database))
+    is_held = state.sql("range_is_held", is_free=state.sql("is_free"))
+    is_pending = state.sql("range_is_pending", is_held=is_held)
+    sql = partial(state.sql, is_held=is_held, is_pending=is_pending, **ledger_names(state))
     (summaries,) = await budget.run(sql("status_ledgers", names=list(captures), window=PACE_WINDOW))
     reports, to_list = {}, []
     for name, *row in summaries.rows:
         reports[name], has_listed = _report(row)
         to_list += [name] * has_listed
     if to_list:
-        rows = await database.rows(
-            "polls", sql("status_ranges", names=to_list, limit=_RANGES_LISTED)
-        )
+        rows = await state.rows(sql("status_ranges", names=to_list, limit=_RANGES_LISTED), "polls")
         for name, id, held, node, worker, failures, error, left, since, _ in rows:
             reports[name].listed.append(
                 RangeReport(id, bool(held), node, worker, failures, error, _age(left), _age(since))

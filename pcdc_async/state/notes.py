@@ -18,6 +18,8 @@ from pcdc_async.state.tables import CaptureTables, micros
 
 _ENTRIES_A_NOTE = 10_000
 _ROWS_AT_ONCE = 2000
+_ROWS_AN_INSERT = 500
+"""The most that SQLite allows in one UNION."""
 _LOOSE = 0
 
 
@@ -60,7 +62,7 @@ class Notes:
                 micros=micros(self._settings.lease),
                 data=packer.pack(entries),
             )
-            ids.append((await self._tables.database.run("state", sql))[0].insert_id)
+            ids.append((await self._tables.state.run(sql))[0].insert_id)
         try:
             yield
         except Exception:
@@ -71,12 +73,13 @@ class Notes:
 
     async def last_loose(self, with_open: bool) -> int | None:
         """The id of the newest note to file. An open one still waits for its handler."""
-        last: int | None = await self._tables.value("last_loose", condition=_ready(with_open))
+        last: int | None = await self._tables.value("last_loose", condition=self._ready(with_open))
         return last
 
     async def loose(self, packer: Packer, last: int, most: int, with_open: bool) -> list[Note]:
         """Notes to file up to that id, with about `most` entries."""
-        return await self._first(_LOOSE, packer, most, f"id <= {last} AND {_ready(with_open)}")
+        condition = f"id <= {last} AND {self._ready(with_open)}"
+        return await self._first(_LOOSE, packer, most, condition)
 
     async def of_range(self, range_id: int, packer: Packer, most: int) -> list[Note]:
         """The range's record, and its first notes, up to about `most` entries in all."""
@@ -117,13 +120,12 @@ class Notes:
             notes.append(Note(Kind(kind), version, entries, created_at, id, key))
         return notes
 
+    def _ready(self, with_open: bool) -> Sql:
+        return Sql("TRUE") if with_open else self._tables.sql("is_ready_to_file")
+
     async def _close(self, ids: Sequence[int], kind: Kind) -> None:
         if ids:
             await self._tables.rows("close_notes", ids=list(ids), kind=kind)
-
-
-def _ready(with_open: bool) -> Sql:
-    return Sql("TRUE" if with_open else "file_at <= UTC_TIMESTAMP(6)")
 
 
 def in_parts(pairs: Iterable[tuple[Key, int]]) -> Iterator[Entries]:
@@ -136,7 +138,7 @@ def in_parts(pairs: Iterable[tuple[Key, int]]) -> Iterator[Entries]:
 def insert_sql(
     tables: CaptureTables, key: Sequence[Column], notes: Iterable[tuple[int | Sql, Note]]
 ) -> list[Sql]:
-    """A statement for a transaction, unless no note has an entry. Each comes with a range's id."""
+    """Statements for a transaction. Each note comes with a range's id."""
     rows = [
         tables.sql(
             "entries_row",
@@ -150,4 +152,5 @@ def insert_sql(
         for range_id, note in notes
         if note.entries
     ]
-    return [tables.sql("add_entries", rows=Sql(" UNION ALL ".join(rows)))] if rows else []
+    parts = (rows[i : i + _ROWS_AN_INSERT] for i in range(0, len(rows), _ROWS_AN_INSERT))
+    return [tables.sql("add_entries", rows=Sql(" UNION ALL ".join(part))) for part in parts]

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
 from pcdc_async.server.budget import Budget
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.ledger_reports import LedgerReport, read_ledgers
 from pcdc_async.state.partitions import Track
 from pcdc_async.state.reports import Reports
@@ -43,8 +44,11 @@ class Registration:
 
 
 class Overview:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, state: StateServer) -> None:
+        self._state = state
+
+    def new_budget(self, share: float, query_timeout: float) -> Budget:
+        return Budget(partial(self._state.run_timed, purpose="polls"), share, query_timeout)
 
     async def settled(
         self, reports: Mapping[str, Reports], known: Mapping[str, Settled]
@@ -52,15 +56,15 @@ class Overview:
         """By capture. One that has work, or cannot be read, is left out. `known` saves reading."""
         selects = {name: report.tracks_sql() for name, report in reports.items()}
         found = {}
-        for name, rows in (await ask_each(self._database, selects)).items():
-            if settled := _settled(rows):
+        for name, rows in (await self._state.ask_each(selects)).items():
+            if settled := self._settled(rows):
                 found[name] = known[name] if known.get(name) == settled else settled
         selects = {
             name: reports[name].finished_sql()
             for name, settled in found.items()
             if settled.finished_count and not settled.finished
         }
-        lists = await ask_each(self._database, selects)
+        lists = await self._state.ask_each(selects)
         for name in selects.keys() - lists.keys():
             del found[name]
         for name, rows in lists.items():
@@ -69,26 +73,25 @@ class Overview:
         return found
 
     async def registrations(self, captures: Collection[str]) -> dict[str, Registration]:
-        state = self._database.settings.state_database
-        sql = query(
+        state = self._state
+        sql = state.sql(
             "status_registrations",
-            captures=quote(state, CAPTURES),
-            dead_letters=quote(state, DEAD_LETTERS),
+            captures=state.table(CAPTURES),
+            dead_letters=state.table(DEAD_LETTERS),
             names=list(captures),
         )
-        rows = await self._database.rows("polls", sql) if captures else ()
+        rows = await state.rows(sql, "polls") if captures else ()
         return {name: Registration(*rest) for name, *rest in rows}
 
     async def ledgers(self, captures: Collection[str], budget: Budget) -> dict[str, LedgerReport]:
-        return await read_ledgers(self._database, captures, budget) if captures else {}
+        return await read_ledgers(self._state, captures, budget) if captures else {}
 
-
-def _settled(tracks: Sequence[tuple[Any, ...]]) -> Settled | None:
-    heads = {}
-    for number, pending, _, _, head in tracks:
-        _, upper, stamp_type, is_uncut = head.split("|")
-        if pending or is_uncut == "1":
-            return None
-        heads[Track(number)] = datetime.fromisoformat(upper), stamp_type
-    written_at = max((row[3] for row in tracks), default=None)
-    return Settled(heads, written_at, sum(int(row[2]) for row in tracks))
+    def _settled(self, tracks: Sequence[tuple[Any, ...]]) -> Settled | None:
+        heads = {}
+        for number, pending, _, _, head in tracks:
+            _, upper, stamp_type, is_uncut = head.split("|")
+            if pending or is_uncut == "1":
+                return None
+            heads[Track(number)] = self._state.time_of(upper), stamp_type
+        written_at = max((row[3] for row in tracks), default=None)
+        return Settled(heads, written_at, sum(int(row[2]) for row in tracks))

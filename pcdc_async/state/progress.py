@@ -8,8 +8,9 @@ from typing import Any
 from pcdc_async.mysql.failures import Code, DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.server.watcher import Watch
+from pcdc_async.source.table import TableName
 from pcdc_async.state.partitions import FIRST_LOAD, GiveUp, Head, NewRow, Offer, Track
-from pcdc_async.state.tables import CaptureTables, dump_bounds, given_up_sql, load_bounds, micros
+from pcdc_async.state.tables import CaptureTables, dump_bounds, load_bounds, micros
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +44,12 @@ class Front:
 class Progress:
     def __init__(self, tables: CaptureTables) -> None:
         self.name = tables.progress
+        source = tables.state.source
+        self.on_source = source and TableName(source.settings.state_database, tables.progress_name)
+        """The table, if it is on the source."""
         self.can_store_keys = tables.is_migrated
         self._tables = tables
-        self._database = tables.database
+        self._state = tables.state
 
     async def heads(self) -> dict[Track, Head]:
         return _read_heads(await self._tables.rows("heads"))
@@ -56,7 +60,7 @@ class Progress:
         selects = Sql(" UNION ALL ".join(_row_sql(self._tables, row) for row in rows))
         sql = self._tables.sql("append", rows=selects, track=track.number, seq=seq)
         try:
-            return (await self._database.run("state", sql))[0].matched > 0
+            return (await self._state.run(sql))[0].matched > 0
         except DatabaseError as error:
             if error.code in (Code.DUPLICATE_KEY, Code.DEADLOCK):
                 return False
@@ -64,7 +68,7 @@ class Progress:
 
     async def pending(self, limit: int, give_up: GiveUp | None) -> PendingWork:
         """What there is to do: up to `limit` offers of loads, and as many of live tracks."""
-        sql, given_up = self._tables.sql, given_up_sql(give_up)
+        sql, given_up = self._tables.sql, self._tables.given_up_sql(give_up)
         if self._tables.settings.ordered:
             asks = [sql("claimable_in_order", given_up=given_up)]
         else:
@@ -72,19 +76,19 @@ class Progress:
             asks = [sql("claimable", tracks=kind, limit=limit, given_up=given_up) for kind in kinds]
         last_id = sql("last_id")
         first = [sql("any_unfinished", last_id=last_id), sql("heads")]
-        state, heads, *free = await self._database.run("state", ";\n".join(first + asks))
+        state, heads, *free = await self._state.run(";\n".join(first + asks))
         ((last, any_unfinished),) = state.rows
         return PendingWork(
             [Offer(id, Track(track)) for result in free for id, track in result.rows],
             [head for head in _read_heads(heads.rows).values() if head.uncut],
             bool(any_unfinished),
-            Watch(last_id, str(last)),
+            Watch(last_id, str(last), ask_each=None if self.on_source else self._state.ask_each),
         )
 
     async def last_id(self) -> int:
         """The id of the newest partition."""
         return int(
-            await self._database.value("state", f"SELECT {self._tables.sql('last_id')}") or 0
+            await self._state.value(f"SELECT {self._tables.sql('last_id')}") or 0
         )
 
     async def newest_complete(self) -> int:
@@ -96,7 +100,7 @@ class Progress:
 
     async def outstanding(self, up_to_id: int, give_up: GiveUp) -> list[Outstanding]:
         """Of loads, also the partitions that are newer than that id."""
-        rows = await self._tables.rows("outstanding", last=up_to_id, given_up=given_up_sql(give_up))
+        rows = await self._tables.rows("outstanding", last=up_to_id, given_up=self._tables.given_up_sql(give_up))
         return [Outstanding(count, int(given_up)) for count, given_up in rows]
 
     async def delivered_until(self, track: Track, boundary: datetime) -> datetime:
@@ -134,7 +138,7 @@ class Progress:
                 old = self._tables.sql(
                     "old_partitions", track=track.number, before_seq=before, micros=age
                 )
-                await self._database.delete_in_steps(old)
+                await self._state.delete_in_steps(self.name, old)
 
 
 def _row_sql(tables: CaptureTables, row: NewRow) -> Sql:

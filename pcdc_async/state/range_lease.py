@@ -14,7 +14,7 @@ from pcdc_async.state.lease import Leases, Term
 from pcdc_async.state.ledger import RangeOffer
 from pcdc_async.state.notes import Kind, Note, Notes, in_parts, insert_sql
 from pcdc_async.state.packing import UNKNOWN, Entries, Packer
-from pcdc_async.state.tables import ledger_names, transaction_sql
+from pcdc_async.state.tables import ledger_names
 
 _ADVANCE_EVERY = 1.0
 _LARGEST_PATCH = 0.1
@@ -80,7 +80,7 @@ def key_signature(table: Table, settings: CaptureSettings) -> int:
 
 class RangeLease(Term[LedgerRange]):
     def __init__(self, leases: Leases, offer: RangeOffer, table: Table) -> None:
-        super().__init__(leases, ledger_names(leases.tables.database)["ranges"], offer.id)
+        super().__init__(leases, ledger_names(leases.tables.state)["ranges"], offer.id)
         self._offer, self._table = offer, table
         self._packer = Packer(table.key, self._settings)
         self._used: list[Note] = []
@@ -106,7 +106,7 @@ class RangeLease(Term[LedgerRange]):
 
     async def count_noted(self) -> int:
         """The entries of all its notes."""
-        return int(await self._database.value("state", self._sql("noted_entries")))
+        return int(await self._state.value(self._sql("noted_entries")))
 
     async def note(self, keys: Collection[Key], version: int) -> None:
         """Before these keys are sent. Unless `store` follows, the next pass sends them again."""
@@ -176,7 +176,8 @@ class RangeLease(Term[LedgerRange]):
         return insert_sql(self._tables, self._table.key, [(self._offer.id, note)])
 
     async def _while_held(self, *statements: Sql, ends_term: bool = False) -> None:
-        await self._write(transaction_sql([self._sql("holds_range"), *statements]), ends_term)
+        sql = self._tables.transaction_sql([self._sql("holds_range"), *statements])
+        await self._write(sql, ends_term)
 
 
 def _fields(values: Outcome | Finish) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """What `status`, `verify` and the progress bar ask of our tables. Nothing here writes.
 
-Ages are in seconds, on the database's clock.
+Ages are in seconds, on the state's clock.
 """
 
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class Reports:
 
     def tracks_sql(self) -> Sql:
         """For `Overview`, as is the next."""
-        return self._tables.sql("status_tracks")
+        return self._tables.sql("status_tracks", status_head=self._tables.sql("status_head"))
 
     def finished_sql(self) -> Sql:
         return self._tables.sql("status_finished", finished=_FINISHED_LISTED)

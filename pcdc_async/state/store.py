@@ -9,7 +9,7 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
 from pcdc_async.source.table import Table
 from pcdc_async.state.controls import Controls
 from pcdc_async.state.dead_letters import DeadLetters
@@ -35,10 +35,12 @@ from pcdc_async.state.versions import Versions
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
-        self.controls = Controls(database)
-        self.overview = Overview(database)
-        self._database = database
+    def __init__(self, state: StateServer, home: str) -> None:
+        """`home` is the source's database that holds our tables, or would without `[state]`."""
+        self.controls = Controls(state)
+        self.overview = Overview(state)
+        self.state = state
+        self._home = home
 
     async def open(self, capture: CaptureSettings) -> "CaptureStore":
         """It changes nothing. A table of an older format can be read as it is."""
@@ -46,11 +48,12 @@ class Store:
 
     async def open_all(self, captures: Sequence[CaptureSettings]) -> list["CaptureStore"]:
         names = [progress_name(capture.name) for capture in captures]
-        formats = await stored_formats(self._database, [*names, CAPTURES, *LEDGER_TABLES])
+        formats = await stored_formats(self.state, [*names, CAPTURES, *LEDGER_TABLES])
         return [
             CaptureStore(
-                CaptureTables(self._database, capture, formats.get(name) or CURRENT),
+                CaptureTables(self.state, capture, formats.get(name) or CURRENT),
                 formats.get(name) if CAPTURES in formats else None,
+                home=self._home,
                 exists=name in formats,
                 has_ledger=formats.keys() >= LEDGER_TABLES.keys(),
             )
@@ -59,25 +62,25 @@ class Store:
 
     async def unique_number(self) -> int:
         """For a worker id, or a replay's track. No number is given twice."""
-        sequence = quote(self._database.settings.state_database, SEQUENCE)
-        inserted, _ = await self._database.run("state", query("unique_number", sequence=sequence))
+        state = self.state
+        inserted, _ = await state.run(state.sql("unique_number", sequence=state.table(SEQUENCE)))
         return inserted.insert_id
 
     async def stored_sources(self) -> dict[str, str]:
         """By the name of each capture that has run: the table and column that it has read."""
-        if not await stored_formats(self._database, [CAPTURES]):
+        if not await stored_formats(self.state, [CAPTURES]):
             return {}
-        captures = quote(self._database.settings.state_database, CAPTURES)
-        return dict(await self._database.rows("state", query("stored_captures", captures=captures)))
+        sql = self.state.sql("stored_captures", captures=self.state.table(CAPTURES))
+        return dict(await self.state.rows(sql))
 
     async def ledger_marks(self, captures: Collection[str]) -> tuple[dict[str, Marks], float]:
         """By capture, and the server's seconds for finding them."""
-        return await read_marks(self._database, captures)
+        return await read_marks(self.state, captures)
 
 
 class CaptureStore:
     def __init__(
-        self, tables: CaptureTables, format: Format | None, exists: bool, has_ledger: bool
+        self, tables: CaptureTables, format: Format | None, home: str, exists: bool, has_ledger: bool
     ) -> None:
         self.format = format
         """None until our tables are set up."""
@@ -96,7 +99,8 @@ class CaptureStore:
         self._tables = tables
         # The schema is left out if it is ours too, so that a restore under a new name works.
         parts = tables.settings.database, tables.settings.table
-        self._table = quote(*parts[tables.settings.database == tables.progress.database :])
+        self._table = quote(*parts[tables.settings.database == home :])
+        self._whole_name = quote(*parts)
 
     def leases(self, worker_id: int, give_up: GiveUp | None = None) -> Leases:
         return Leases(self._tables, worker_id, give_up)
@@ -107,7 +111,7 @@ class CaptureStore:
 
     def is_about(self, source: str, table: Table) -> bool:
         """Whether a registered source is this table's stamp."""
-        return source.lower() == self._source(table).lower()
+        return self._as_ours(source).lower() == self._source(table).lower()
 
     async def follows_another_stamp(self, table: Table) -> bool:
         """Whether the progress is about another column than the table's stamp, or about none."""
@@ -124,7 +128,7 @@ class CaptureStore:
         ):
             old, new = (name.removesuffix(".``") for name in (stored, source))
             raise SetupError(
-                f"{self.progress.name.sql} holds progress through {old}, but "
+                f"{self.progress.name} holds progress through {old}, but "
                 f"capture {self._tables.settings.name!r} now reads {new}. "
                 "To start anew, run `pcdc-async reset`, or give the capture another name. If only "
                 "the name of the table or column has changed, run: "
@@ -132,7 +136,13 @@ class CaptureStore:
             )
 
     async def _registered_source(self) -> str | None:
-        return await self._tables.value("registered_source") if self.format else None
+        stored = await self._tables.value("registered_source") if self.format else None
+        return stored and self._as_ours(stored)
+
+    def _as_ours(self, source: str) -> str:
+        """State that was moved from another schema has the whole name."""
+        rest = source.removeprefix(f"{self._whole_name}.")
+        return source if rest == source else f"{self._table}.{rest}"
 
     def _source(self, table: Table) -> str:
         return f"{self._table}.{quote(table.stamp.name if table.has_stamp else '')}"

@@ -8,7 +8,7 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, quote, table_name
-from pcdc_async.server.database import Database
+from pcdc_async.state.server import StateServer
 from pcdc_async.source.keys import dump_key, load_key
 from pcdc_async.source.keyset import Position
 from pcdc_async.source.ranges import KeyBounds, KeyRange, StampRange
@@ -20,6 +20,8 @@ from pcdc_async.state.partitions import DELETES, FIRST_LOAD, LIVE, GiveUp, Parti
 SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS = (
     f"zzz_pcdc_{name}" for name in ("sequence", "captures", "dead_letters", "controls")
 )
+SOURCE = "zzz_pcdc_source"
+"""It exists unless our tables are on the source."""
 LEDGER_TABLES = {f"zzz_pcdc_{kind}": kind for kind in ("ledgers", "ranges", "entries")}
 """They exist once a capture compares."""
 _NEWER_PARTS = {
@@ -35,25 +37,25 @@ class CaptureTables:
     """Our tables, as one capture uses them."""
 
     def __init__(
-        self, database: Database, settings: CaptureSettings, format: Format = CURRENT
+        self, state: StateServer, settings: CaptureSettings, format: Format = CURRENT
     ) -> None:
-        self.database = database
+        self.state = state
         self.settings = settings
         self.is_migrated = format >= CURRENT
-        state = database.settings.state_database
-        self.progress = TableName(state, progress_name(settings.name))
+        self.progress_name = progress_name(settings.name)
+        self.progress = state.table(self.progress_name)
         self._names: dict[str, object] = {
-            "progress": self.progress.sql,
-            "captures": quote(state, CAPTURES),
-            "dead_letters": quote(state, DEAD_LETTERS),
-            **ledger_names(database),
+            "progress": self.progress,
+            "captures": state.table(CAPTURES),
+            "dead_letters": state.table(DEAD_LETTERS),
+            **ledger_names(state),
             "capture": settings.name,
             "live_track": LIVE.number,
             "deletes_track": DELETES.number,
             "first_load_track": FIRST_LOAD.number,
             "is_load": Sql(f"(track >= {FIRST_LOAD.number})"),
             "is_worked": Sql("TRUE" if settings.hard_deletes else f"track <> {DELETES.number}"),
-            "is_free": query("is_free"),
+            "is_free": state.sql("is_free"),
         }
         for migration in MIGRATIONS:
             for column in migration.added_columns:
@@ -63,52 +65,48 @@ class CaptureTables:
     def sql(self, name: str, /, **values: object) -> Sql:
         """A named statement about this capture. Some have a part that needs format 1.1."""
         if part := _NEWER_PARTS.get(name):
-            values[part] = query(part, **values) if self.is_migrated else Sql("")
-        return query(name, **self._names, **values)
+            values[part] = self.state.sql(part, **values) if self.is_migrated else Sql("")
+        return self.state.sql(name, **self._names, **values)
 
     async def rows(self, name: str, /, **values: object) -> Sequence[tuple[Any, ...]]:
-        return await self.database.rows("state", self.sql(name, **values))
+        return await self.state.rows(self.sql(name, **values))
 
     async def value(self, name: str, /, **values: object) -> Any:
-        return await self.database.value("state", self.sql(name, **values))
+        return await self.state.value(self.sql(name, **values))
 
     async def transaction(self, *statements: Sql) -> bool:
         """Returns whether the condition held that the first statement sets."""
-        return bool(await self.database.value("state", transaction_sql(statements)))
+        return bool(await self.state.value(self.transaction_sql(statements)))
+
+    def transaction_sql(self, statements: Sequence[Sql]) -> Sql:
+        return self.sql("transaction", statements=Sql(";\n".join(statements)))
+
+    def given_up_sql(self, give_up: GiveUp | None) -> Sql:
+        if not give_up:
+            return Sql("FALSE")
+        return self.sql("given_up", since=give_up.since, attempts=give_up.attempts)
 
 
 def progress_name(capture: str) -> str:
     return table_name("zzz_pcdc_progress_", capture)
 
 
-def transaction_sql(statements: Sequence[Sql]) -> Sql:
-    return query("transaction", statements=Sql(";\n".join(statements)))
+def ledger_names(state: StateServer) -> dict[str, Sql]:
+    return {kind: state.table(name) for name, kind in LEDGER_TABLES.items()}
 
 
-def ledger_names(database: Database) -> dict[str, Sql]:
-    state = database.settings.state_database
-    return {kind: quote(state, name) for name, kind in LEDGER_TABLES.items()}
-
-
-async def stored_formats(database: Database, names: Sequence[str]) -> dict[str, Format | None]:
+async def stored_formats(state: StateServer, names: Sequence[str]) -> dict[str, Format | None]:
     """Of those of these tables that exist. None: its comment names no format."""
-    schema, formats = database.settings.state_database, {}
-    sql = query("state_tables", database=schema, names=list(names))
-    comments = {database.fold(name): text for name, text in await database.rows("polls", sql)}
-    for name in (name for name in names if database.fold(name) in comments):
-        found = formats[name] = Format.of(comments[database.fold(name)])
+    rows = await state.rows(state.sql("state_tables", names=list(names)), "polls")
+    comments, formats = {state.fold(name): text for name, text in rows}, {}
+    for name in (name for name in names if state.fold(name) in comments):
+        found = formats[name] = Format.of(comments[state.fold(name)])
         if found and found.major > CURRENT.major:
             raise SetupError(
-                f"{quote(schema, name)} has format {found}, from a newer release. "
+                f"{state.table(name)} has format {found}, from a newer release. "
                 f"This one reads format {CURRENT.major}: upgrade pcdc-async"
             )
     return formats
-
-
-def given_up_sql(give_up: GiveUp | None) -> Sql:
-    if not give_up:
-        return Sql("FALSE")
-    return query("given_up", since=give_up.since, attempts=give_up.attempts)
 
 
 def micros(seconds: float) -> int:

@@ -48,10 +48,10 @@ class Versions:
         sql = self._tables.sql("next_version", count=count)
         if self._tables.settings.compare:
             sql = self._tables.sql("next_noted_version", next_version=sql)
-            _, _, taken, _, ledger, _ = await self._tables.database.run("state", sql)
+            _, _, taken, _, ledger, _ = await self._tables.state.run(sql)
             facts = ledger.rows[0] if ledger.rows else ()
         else:
-            (taken,), facts = await self._tables.database.run("state", sql), ()
+            (taken,), facts = await self._tables.state.run(sql), ()
         if not taken.matched:
             raise SetupError(f"{CAPTURES} has lost this capture's row: restart")
         return Block(range(taken.insert_id - count + 1, taken.insert_id + 1), *facts)

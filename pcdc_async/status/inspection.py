@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
@@ -74,7 +75,7 @@ class Inspection:
         """Those whose writes end its quiet. Comparing alone writes only to the ledger."""
         store, sources = self.opened.store, self.opened.live_sources().values()
         polled = [source.schema.name for source in sources]
-        return [*polled, store.progress.name] if store and polled else []
+        return [*polled, *filter(None, [store.progress.on_source])] if store and polled else []
 
     @property
     def is_ordinary(self) -> bool:
@@ -87,9 +88,10 @@ class Inspection:
         """Expressions that are all NULL if it is quiet. None if that cannot be told so."""
         return self._lag.unsealed_sql(self._begin(), settled, now)
 
-    def conclude(self, quiet: Quiet, now: Reading) -> None:
+    def conclude(self, quiet: Quiet, now: datetime) -> None:
+        """`now` is on the state's clock."""
         status = self._begin()
-        add_settled(status, quiet.settled, now.utc)
+        add_settled(status, quiet.settled, now)
         if quiet.is_polled:
             status.lag_seconds = status.live_lag_seconds = 0.0
         self.finding = Finding(

@@ -45,7 +45,7 @@ class Inspector:
     def __init__(self, database: Database, store: Store, clock: Clock) -> None:
         self._database, self._store, self._clock = database, store, clock
         self._inspections: dict[str, Inspection] = {}
-        self._ledger_budget = Budget(database, "polls", _LEDGER_SHARE_OF_A_CORE)
+        self._ledger_budget = store.overview.new_budget(_LEDGER_SHARE_OF_A_CORE, database.settings.query_timeout)
         self._turns = asyncio.Semaphore(_ALONE_AT_ONCE)
 
     def finding(self, subject: Subject) -> Finding | None:
@@ -60,7 +60,8 @@ class Inspector:
         every = [self._inspection(subject) for subject in subjects]
         suspects = {subject.settings.name for subject in subjects if subject.is_suspect}
         try:
-            now = await self._clock.read()
+            now, state = await self._clock.read(), self._store.state
+            state_now = now.utc if state.source else await state.now()
             due = await self._due(every, suspects, now)
             await self._open([inspection for inspection in due if not inspection.given])
             await self._read_shared_tables(every)
@@ -72,7 +73,7 @@ class Inspector:
         calls: dict[str, Callable[[], Awaitable[None]]] = {}
         for inspection in every:
             if inspection.quiet and inspection.is_ordinary:
-                inspection.conclude(inspection.quiet, now)
+                inspection.conclude(inspection.quiet, state_now)
             else:
                 inspection.quiet = None
                 read = partial(inspection.read_alone, self._turns, inspection in unanswered)

@@ -60,7 +60,7 @@ async def _open(
 ) -> Opened:
     if store.exists and not store.format:
         return Opened(
-            error=f"{store.progress.name.sql} is in no format of ours. If it is the Java "
+            error=f"{store.progress.name} is in no format of ours. If it is the Java "
             "library's, the first run or `init` upgrades it"
         )
     try:

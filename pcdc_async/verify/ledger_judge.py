@@ -4,8 +4,9 @@ Comparing sends a row only if its hash differs from the ledger's. So if the two 
 copy still differs, nothing will ever mend it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from pcdc_async.config import Settings
 from pcdc_async.server.clock import Clock
@@ -34,14 +35,14 @@ class LedgerJudge:
         suspects: Suspects,
         recorded: Recorded,
         store: CaptureStore,
-        clock: Clock,
+        now: Callable[[], Awaitable[datetime]],
         settings: Settings,
         sharers: int = 1,
     ) -> None:
         """`sharers` is how many running captures take turns at the share, with this one."""
         self._sharers = sharers
         self._original, self._copy, self._suspects = original, copy, suspects
-        self._recorded, self._store, self._clock = recorded, store, clock
+        self._recorded, self._store, self._now = recorded, store, now
         self._poll_interval, self._share = settings.poll_interval, settings.compare_share
         self._front = Front(BEGINNING, None, 0)
 
@@ -53,7 +54,7 @@ class LedgerJudge:
         differing = [s for s in some.suspects if s.id in found]
         if not differing:
             return False
-        now = (await self._clock.read()).utc
+        now = await self._now()
         hashes = {s.id: e.hash if (e := some.entries.get(s.id)) else ABSENT for s in differing}
         delivered = await self._delivered(differing)
         passed = [s for s in differing if delivered[s.id].hash == hashes[s.id]]

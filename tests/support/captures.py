@@ -3,6 +3,8 @@
 import pytest
 
 from pcdc_async.config import Settings
+from pcdc_async.server.clock import Clock
+from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.server.database import Database
 from pcdc_async.service import advice
 from pcdc_async.source.source import Source
@@ -14,7 +16,7 @@ from pcdc_async.toolkit import load_settings
 class Capture:
     def __init__(self, database, settings):
         self.database, self.settings, self.name = database, settings, settings.name
-        self.installer = Installer(database, [settings])
+        self.installer = Installer(OnMySQL(database, Clock(database), is_source=True), [settings])
         self.triggers = Triggers.of(database, settings)
 
     async def source(self):

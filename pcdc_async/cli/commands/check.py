@@ -12,6 +12,7 @@ from pcdc_async.service.checking.report import error_text, report, unused_report
 from pcdc_async.service.checking.script import remedy_script
 from pcdc_async.service.checking.unused import find_unused
 from pcdc_async.service.discovery import discover
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.finding import Finding
 from pcdc_async.source.matching import Found
@@ -31,7 +32,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
     with contextlib.suppress(SetupError):  # such as a newer format, which is among the errors
         lines += unused_report(await find_unused(node, found))
         startable = [e.settings for e in examined if e.probe or e.settings.is_pattern]
-        if startable and await Installer(node.database, startable).plan(with_triggers=False):
+        if startable and await Installer(node.state, startable).plan(with_triggers=False):
             lines += [""] * (len(examined) > 1)
             lines += ["The first run will create or upgrade our tables. `init --print` shows how."]
     findings = (finding for each in examined for finding in each.errors + each.warnings)
@@ -48,7 +49,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
 async def _connect(node: Node) -> Found:
     """Where the server cannot be reached, a fault of a handler is still named, and comes first."""
     try:
-        await node.database.connect()
+        await connect(node)
     except (SetupError, DatabaseError):
         load_deliveries(entry for entry in node.settings.capture if not entry.is_pattern)
         raise

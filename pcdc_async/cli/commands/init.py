@@ -4,21 +4,25 @@ import sys
 from argparse import Namespace
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.config import CaptureSettings
+from pcdc_async.config import CaptureSettings, StateFileSettings
 from pcdc_async.service.discovery import discover
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.describing import describe
 from pcdc_async.state.install import Installer, script
 
 
 async def main(node: Node, arguments: Namespace) -> bool:
-    await node.database.connect()
+    await connect(node)
     found = await discover(node, node.settings)
     captures = [entry for entry in node.settings.capture if entry.is_pattern]
     for capture in found.captures:
         if not capture.is_matched or await _is_usable(node, capture):
             captures.append(capture)
-    installer = Installer(node.database, captures)
+    installer = Installer(node.state, captures)
+    if arguments.print and isinstance(node.settings.state, StateFileSettings):
+        print(f"A DBA has nothing to do: the first run makes {node.state.name}.", file=sys.stderr)
+        return True
     if arguments.print:
         print(script(await installer.plan(with_triggers=True, with_existing=True)), end="")
         print(f"The service's account then needs:\n{installer.grants()}", file=sys.stderr)
@@ -27,7 +31,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
         if not capture.is_pattern:
             await describe(node.database, capture)
     await installer.apply(with_triggers=True)
-    print(f"The tables in {node.database.settings.state_database} are up to date.")
+    print(f"The tables in {node.state.name} are up to date.")
     return True
 
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pcdc_async.api.errors import SetupError
 from pcdc_async.service.discovery import discover
 from pcdc_async.service.holding import paused
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.matching import choose, listed
 from pcdc_async.state.inventory import Installed, Inventory
 
 
 async def main(node: Node, arguments: Namespace) -> bool:
-    await node.database.connect()
-    inventory = await Inventory.read(node.database)
+    await connect(node)
+    inventory = await Inventory.read(node.store)
     names = choose(arguments.names, inventory.captures, "there is state of")
     found = await discover(node, node.settings)
     is_last = len(names) == len(inventory.captures) and not await node.presence.others()
@@ -28,7 +29,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
         raise SetupError("nothing was removed: answer y, or add --yes")
 
     async with paused(node, names) as running:
-        inventory = await Inventory.read(node.database)
+        inventory = await Inventory.read(node.store)
         for name in (name for name in names if name in inventory.captures):
             await inventory.remove(inventory.captures[name])
             await node.store.controls.set_mode([name], "removed")

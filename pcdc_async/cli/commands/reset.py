@@ -11,7 +11,7 @@ from pcdc_async.state.inventory import Inventory
 
 async def main(node: Node, arguments: Namespace) -> bool:
     captures = await chosen(node, arguments.names)
-    inventory = await Inventory.read(node.database)
+    inventory = await Inventory.read(node.store)
     if not (names := [capture.name for capture in captures if capture.name in inventory.captures]):
         print("Nothing to reset: none of these has run.")
         return True

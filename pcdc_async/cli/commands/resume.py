@@ -3,12 +3,13 @@
 from argparse import Namespace
 
 from pcdc_async.service.discovery import discover
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.matching import choose, listed
 
 
 async def main(node: Node, arguments: Namespace) -> bool:
-    await node.database.connect()
+    await connect(node)
     found, controls = await discover(node, node.settings), await node.store.controls.read()
     # A table that was dropped during the pause may come back.
     known = [*(c.name for c in found.captures), *(skipped.capture for skipped in found.skipped)]

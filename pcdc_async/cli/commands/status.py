@@ -12,6 +12,7 @@ from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.sealing.barrier import Barrier
 from pcdc_async.sealing.samples import Blocker
 from pcdc_async.service.discovery import discover
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.table import TableName
 from pcdc_async.state.controls import REMOVED, Control
@@ -29,7 +30,7 @@ class _Held(Exception):
 
 
 async def main(node: Node, arguments: Namespace) -> bool:
-    await node.database.connect()
+    await connect(node)
     cases, skipped = await _inspect(node)
     conflicts = await node.conflicts.find(case.finding.settings for case in cases)
     for case in cases:

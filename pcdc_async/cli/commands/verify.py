@@ -12,6 +12,7 @@ from pcdc_async.delivery.calls import HandlerExited
 from pcdc_async.delivery.redaction import error_text
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.service.discovery import discover
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.service.verifying import NotVerifiable, Verifier
 from pcdc_async.source.matching import Found, choose, listed, match
@@ -24,7 +25,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
     names = arguments.names
     if not any(entry.is_pattern for entry in node.settings.capture):
         match(node.settings.capture, {}).named(names)  # a mistyped name needs no server
-    await node.database.connect()
+    await connect(node)
     found = await discover(node, node.settings)
     verifier = await Verifier.open(node, found.captures)
     known = dict.fromkeys([*(c.name for c in found.captures), *(s.capture for s in found.skipped)])

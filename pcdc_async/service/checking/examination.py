@@ -151,7 +151,7 @@ async def _find_further_errors(
         with examined.noting():
             await node.barrier(settings).prove()
     with examined.noting():
-        await Installer(node.database, [settings], not settings.is_matched).validate()
+        await Installer(node.state, [settings], not settings.is_matched).validate()
     return source
 
 
@@ -160,7 +160,7 @@ async def _add_trigger_remedies(node: Node, examined: Examined, triggers: Trigge
     settings = examined.settings
     if not (statements := await triggers.missing_sql(await describe(node.database, settings))):
         return
-    tables = await Installer(node.database, [settings]).plan(with_triggers=False)
+    tables = await Installer(node.state, [settings]).plan(with_triggers=False)
     remedies = (
         *map(our_tables, tables),
         Remedy(Stage.TRIGGERS, as_in_a_script(statements), _TRIGGER_EFFECTS),

@@ -45,7 +45,7 @@ class Unused:
 async def find_unused(node: Node, found: Found) -> list[Unused]:
     dropped = {skipped.capture for skipped in found.skipped if skipped.is_dropped}
     try:
-        inventory = await Inventory.read(node.database)
+        inventory = await Inventory.read(node.store)
     except DatabaseError as error:
         if error.code not in DENIED:  # the captures' own checks name the grant
             raise
@@ -53,7 +53,7 @@ async def find_unused(node: Node, found: Found) -> list[Unused]:
     configured = {settings.name: settings for settings in found.captures}
     others = {name: each for name, each in inventory.captures.items() if name not in configured}
     others = await _without_aliases(node, others, inventory, found.captures)
-    running: dict[str, int] = {}
+    running: dict[str, str] = {}
     with contextlib.suppress(DatabaseError):  # the server may have no named locks
         running = await node.presence.running(others)
 
@@ -79,16 +79,16 @@ async def _without_aliases(
 ) -> dict[str, Installed]:
     """Until a capture has run, the inventory guesses its name from those of its tables, which may
     be shortened or in lower case."""
-    database, used = node.database, set()
+    state, used = node.state, set()
     for settings in captures if others else ():
         if settings.name not in inventory.captures:
             progress = (await node.store.open(settings)).progress.name
-            notes = notes_table(database.settings.state_database, settings.name)
-            used |= {database.fold(progress.sql), database.fold(notes.sql)}
+            notes = notes_table(node.database.settings.state_database, settings.name)
+            used |= {state.fold(progress), state.fold(notes.sql)}
     return {
         name: each
         for name, each in others.items()
-        if used.isdisjoint(database.fold(table) for table in (each.progress, each.notes) if table)
+        if used.isdisjoint(state.fold(table) for table in (each.progress, each.notes) if table)
     }
 
 

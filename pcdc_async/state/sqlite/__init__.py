@@ -1,0 +1,1 @@
+"""The embedded store: our tables in one SQLite file."""

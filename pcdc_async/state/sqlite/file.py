@@ -1,0 +1,111 @@
+"""Our tables in an SQLite file, for any number of processes on one host."""
+
+import asyncio
+import contextlib
+import os
+import re
+import sqlite3
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pcdc_async.api.errors import SetupError
+from pcdc_async.mysql.drivers import Result
+from pcdc_async.mysql.failures import Code, DatabaseError
+from pcdc_async.mysql.text import Sql, quote
+from pcdc_async.state.server import K, Purpose, StateServer
+from pcdc_async.state.sqlite import dialect
+from pcdc_async.state.sqlite.connection import Connection
+from pcdc_async.state.sqlite.presence import LockedFiles
+
+_OLDEST = 3, 35
+_WRITE = re.compile(r"(?m)^(INSERT|REPLACE|UPDATE|DELETE|CREATE|DROP)\b")
+_SELECTS_AT_ONCE = 200
+
+
+class OnSQLite(StateServer):
+    """Writes take turns. Reads have connections of their own, and never wait for a write."""
+
+    presence: LockedFiles
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+        self.presence = LockedFiles(path.with_name(f"{path.name}-nodes"))
+        self._writer = Connection(path, writes=True)
+        self._readers = {purpose: Connection(path, writes=False) for purpose in ("state", "polls")}
+
+    async def connect(self) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST:
+            raise SetupError(
+                f"state in a file needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}"
+            )
+
+    def close(self) -> None:
+        for connection in self._writer, *self._readers.values():
+            connection.close()
+        self.presence.close()
+
+    async def exists(self) -> bool:
+        return await asyncio.to_thread(os.path.exists, self.path)
+
+    async def create(self) -> None:
+        """An empty file is an empty database. It holds keys, so only its owner may read it."""
+        try:
+            # SQLite's locks would go with any other descriptor of the file that this process closes.
+            with contextlib.suppress(FileExistsError):
+                await asyncio.to_thread(self.path.touch, 0o600, exist_ok=False)
+        except OSError as error:
+            raise SetupError(f"cannot create the state in {self.path}: {error.strerror}") from None
+
+    async def require_right_to_create(self) -> None:
+        if not await asyncio.to_thread(os.access, self.path.parent, os.W_OK | os.X_OK):
+            raise SetupError(
+                f"cannot keep the state in {self.path}: its folder is missing, or this user may "
+                "not write to it"
+            )
+
+    def table(self, name: str) -> Sql:
+        return quote(name)
+
+    def fold(self, table: str) -> str:
+        return table.encode().lower().decode()  # SQLite ignores the case of ASCII letters only
+
+    def literal(self, value: object) -> Sql:
+        return dialect.literal(value)
+
+    def sql(self, name: str, /, **values: object) -> Sql:
+        return dialect.query(name, **values)
+
+    def time_of(self, text: str) -> datetime:
+        return dialect.EPOCH + int(text) * dialect.MICROSECOND
+
+    async def run(self, sql: str, purpose: Purpose = "state") -> list[Result]:
+        return (await self.run_timed(sql, purpose))[1]
+
+    async def run_timed(self, sql: str, purpose: Purpose = "state") -> tuple[float, list[Result]]:
+        return await (self._writer if _WRITE.search(sql) else self._readers[purpose]).run(sql)
+
+    async def define(self, sql: str) -> None:
+        await self.create()
+        await self._writer.run(sql)
+
+    async def ask_each(self, selects: Mapping[K, Sql]) -> dict[K, list[tuple[Any, ...]]]:
+        keys, answers = list(selects), dict[K, list[tuple[Any, ...]]]()
+
+        async def ask(some: list[K]) -> None:
+            try:
+                results = await self.run(";\n".join(f"SELECT {selects[k]}" for k in some), "polls")
+                answers.update(zip(some, (list(result.rows) for result in results), strict=True))
+            except DatabaseError as error:
+                if error.code != Code.NO_TABLE:
+                    raise
+                for key in some if len(some) > 1 else ():
+                    await ask([key])
+
+        for start in range(0, len(keys), _SELECTS_AT_ONCE):
+            await ask(keys[start : start + _SELECTS_AT_ONCE])
+        return answers
+
+    async def now(self) -> datetime:
+        return datetime.now(UTC).replace(tzinfo=None)
