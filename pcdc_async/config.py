@@ -402,7 +402,8 @@ class Settings(FileSettings):
                 raise ValueError(
                     "hard_deletes needs triggers and a table on the source, and with [state] we "
                     "write nothing there. `compare` does its job: remove hard_deletes"
-                    + ", and set compare = true" * (not capture.compare)
+                    + ", and set compare = true"
+                    * (not capture.compare)
                 )
             names.add("" if capture.is_pattern else capture.name.lower())
         return self

@@ -1,4 +1,4 @@
--- Finding out whether this server is the only one that takes writes.
+-- Finding out whether this server is the only one that takes writes, and how far behind it is.
 
 -- name: cluster_variables
 -- A variable that does not exist cannot be selected, so we first ask which ones do.
@@ -34,3 +34,27 @@ SHOW ALL SLAVES STATUS
 SELECT {mark} 1 FROM information_schema.PROCESSLIST
 WHERE USER = 'system user' AND COMMAND <> 'Daemon'
   AND (NOT {in_cluster} OR STATE REGEXP '^(Waiting for|Connecting to) (source|master)')
+
+-- name: may_see_threads
+-- Without PROCESS the process list only hides the threads of others, but this table is refused.
+SELECT {mark} 1 FROM information_schema.INNODB_CMP LIMIT 1
+
+-- name: replica_by_workers
+-- Each channel, and the age of the oldest transaction that it is applying or holding back.
+SELECT {mark} c.CHANNEL_NAME, c.SERVICE_STATE, a.SERVICE_STATE,
+  COALESCE(TIMESTAMPDIFF(MICROSECOND, MIN(w.committed_at), UTC_TIMESTAMP(6)) / 1e6, 0),
+  GREATEST(c.LAST_ERROR_NUMBER, COALESCE(MAX(w.error), 0))
+FROM performance_schema.replication_connection_status AS c
+JOIN performance_schema.replication_applier_status AS a USING (CHANNEL_NAME)
+LEFT JOIN (
+  SELECT CHANNEL_NAME, LAST_ERROR_NUMBER AS error,
+    IF(APPLYING_TRANSACTION_ORIGINAL_COMMIT_TIMESTAMP > '1971-01-01',
+       APPLYING_TRANSACTION_ORIGINAL_COMMIT_TIMESTAMP, NULL) AS committed_at
+  FROM performance_schema.replication_applier_status_by_worker
+  UNION ALL
+  SELECT CHANNEL_NAME, LAST_ERROR_NUMBER,
+    IF(PROCESSING_TRANSACTION_ORIGINAL_COMMIT_TIMESTAMP > '1971-01-01',
+       PROCESSING_TRANSACTION_ORIGINAL_COMMIT_TIMESTAMP, NULL)
+  FROM performance_schema.replication_applier_status_by_coordinator
+) AS w USING (CHANNEL_NAME)
+GROUP BY c.CHANNEL_NAME, c.SERVICE_STATE, a.SERVICE_STATE, c.LAST_ERROR_NUMBER

@@ -27,6 +27,8 @@ class News:
     now: datetime | None
     hint: Hint | None
     marks: Marks | None
+    detours: int
+    """This rises when another server has answered. A hint speaks only of its own server."""
 
 
 class HintFollower:

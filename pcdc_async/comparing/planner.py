@@ -12,7 +12,6 @@ from pcdc_async.comparing.hints import SHORTEST_INTERVAL, HintFollower, News
 from pcdc_async.comparing.share import STATE_SECONDS, Account, Share
 from pcdc_async.config import CaptureSettings
 from pcdc_async.runtime.pacing import wait_for
-from pcdc_async.server.clock import Clock
 from pcdc_async.server.health import Health
 from pcdc_async.source.schema import Schema
 from pcdc_async.source.selection import looks_outside_the_row
@@ -56,7 +55,7 @@ class Planner:
         self._is_altered = self._has_more = self._is_urgent = False
         self._written_at: datetime | None = None
         self._changed_at = BEGINNING
-        self._doubted_version = self._due_ranges = 0
+        self._doubted_version = self._due_ranges = self._detours = 0
         self._list_again_at = 0.0
         self._nothing_due = asyncio.Event()
 
@@ -65,14 +64,18 @@ class Planner:
         self._hints.may_be_altered(news.hint, news.now)
         self._hints.may_be_written(news.hint, news.now)
         self._written_at = news.hint.updated_at if news.hint else None
+        self._detours = news.detours
 
     def on_news(self, news: News) -> None:
         settings, marks = self._settings, news.marks
         self._is_altered |= self._hints.may_be_altered(news.hint, news.now)
         is_forgotten = self._hints.is_only_forgotten(news.hint)
         is_written = self._hints.may_be_written(news.hint, news.now)
+        # A range may have been read from a server that is behind, and no hint will move for that.
+        has_strayed, self._detours = news.detours != self._detours, news.detours
         is_changed = (
             (is_written and not is_forgotten)
+            or has_strayed
             or self._is_altered
             or not self._schema.table.has_update_time
             or any(map(looks_outside_the_row, (settings.where, settings.deleted_when)))

@@ -112,7 +112,8 @@ class Barrier:
         reasons, self._blind = self._reasons(), {}
         raise SetupError(
             f"the commit barrier cannot see open transactions, so late commits would be lost. "
-            f'{reasons} To go on, protected only by clock_skew, set commit_wait = "none".'
+            f"{reasons} Or set compare = true, which needs no grant but SELECT if [state] has a "
+            'url. To go on, protected only by clock_skew, set commit_wait = "none".'
         )
 
     def _reasons(self) -> str:

@@ -10,11 +10,10 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.drivers import Result
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.queries import query
-from pcdc_async.mysql.text import Sql
 from pcdc_async.server.database import Database
+from pcdc_async.server.role import GROUP_CHANNELS, first_allowed, role_question
 
 _CHOOSE_AGAIN_AFTER = 60.0
-_GROUP_CHANNELS = {"group_replication_applier", "group_replication_recovery"}
 
 
 class Primary:
@@ -35,19 +34,21 @@ class Primary:
             self._chosen_at = float("-inf")  # the grants, the plugins or the server may differ now
             raise
         ((is_read_only, cluster),) = role.rows
-        is_replica = any(_GROUP_CHANNELS.isdisjoint(row) for row in channels.rows)
+        is_replica = any(GROUP_CHANNELS.isdisjoint(row) for row in channels.rows)
         settings = self._database.settings
         if is_read_only or is_replica:
             raise SetupError(
                 f"MySQL at {settings.address} is "
                 f"{'a replica' if is_replica else 'read-only, like a replica'}, which cannot "
-                "see its primary's open transactions. Connect to the primary (if this is it, run "
+                "see its primary's open transactions. To read it all the same, set compare = true "
+                "and give [state] a url. Otherwise connect to the primary (if this is it, run "
                 'RESET REPLICA ALL and turn read_only off), or risk rows with commit_wait = "none"'
             )
         if cluster and not settings.only_writer:
             raise SetupError(
                 f"MySQL at {settings.address} is a node of {cluster}. It cannot see the open "
-                "transactions of the other nodes, so their late commits would be lost. If all "
+                "transactions of the other nodes, so their late commits would be lost. Set "
+                "compare = true, which finds them, with or without a url under [state]. Or, if all "
                 "writes go to this node, set only_writer = true under [mysql]. Otherwise give the "
                 'cluster a single primary, or risk rows with commit_wait = "none" and a clock_skew '
                 "that is longer than any transaction"
@@ -55,19 +56,8 @@ class Primary:
         return results
 
     async def _choose_questions(self) -> str:
-        variables = await self._database.rows("probes", query("cluster_variables"))
-        clusters = Sql(", ".join([*(query(name.lower()) for name, _ in variables), "NULL"]))
-        in_cluster = any(value not in ("", "OFF") for _, value in variables)
-        return f"{query('role', clusters=clusters)};\n{await self._replica_query(in_cluster)}"
-
-    async def _replica_query(self, in_cluster: bool) -> str:
-        """The best one that this server knows and this account may run."""
+        role, in_cluster = await role_question(self._database, "probes")
         names = ["replica_by_channels", "replica_by_status", "replica_by_old_status"]
-        for name in ["replica_by_mariadb_status"] if self._database.is_mariadb else names:
-            try:
-                await self._database.run("probes", query(name))
-                return query(name)
-            except DatabaseError as error:
-                if error.transient:
-                    raise
-        return query("replica_by_threads", in_cluster=in_cluster)
+        names = ["replica_by_mariadb_status"] if self._database.is_mariadb else names
+        name = await first_allowed(self._database, "probes", names) or "replica_by_threads"
+        return f"{role};\n{query(name, in_cluster=in_cluster)}"

@@ -1,6 +1,7 @@
 """Moving a live boundary forward, but only over stamps that no write can still commit with."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -10,6 +11,7 @@ import structlog
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
+from pcdc_async.sealing.applied import AppliedHorizon
 from pcdc_async.sealing.barrier import Barrier
 from pcdc_async.sealing.barrier_wait import BarrierWait
 from pcdc_async.sealing.clock_follower import ClockFollower
@@ -29,6 +31,8 @@ log = structlog.get_logger()
 _FAILURES_BEFORE_SLOWING = 8
 _SHARE_OF_A_CORE = 0.04
 _SLOW_SNAPSHOT = 0.02
+_AHEAD = timedelta(seconds=2)
+"""A stamp that is further ahead of the clock is in the future."""
 
 
 class Sealer:
@@ -62,6 +66,7 @@ class Sealer:
         self._handler_failures, self._on_cut = handler_failures, on_cut
         self._cutter = Cutter(settings, source, progress)
         self._warnings = StampWarnings(source, settings)
+        self._applied = AppliedHorizon()
 
     async def poll(self, eagerly: bool = False) -> Watch | None:
         """Seal and cut what can be. If there is nothing to wait for, says what to watch."""
@@ -90,10 +95,13 @@ class Sealer:
             await self.source.schema.refresh_if_altered()
         if self.source.schema.table.stamp_type != stamp_type:
             return None
-        await self._warnings.consider(seen, now.local(zone))
+        may_lag = self._settings.compare and self._barrier.guarantee == "none"
+        await self._warnings.consider(seen, now.local(zone), may_lag)
         self.activity += not is_quiet
 
         seal = min(stamp_type.after(seen.newest), horizon) if seen.newest else boundary
+        if may_lag and not eagerly:  # `--once` ends with a pass, which finds what this waits for
+            seal = min(seal, self._applied_horizon(seen, boundary, now))
         again = await self.follower.stored_early(head, boundary, now)
         has_rows = seal > boundary or any([await self.source.stamps.stamp(s) for s in again])
         self.is_caught_up = not has_rows
@@ -114,6 +122,17 @@ class Sealer:
         ):
             return replace(seen.watch, is_due=partial(self._is_due, seen))
         return None
+
+    def _applied_horizon(self, seen: IndexSnapshot, boundary: datetime, now: Reading) -> datetime:
+        """`boundary`, if no row is below it that is still to be sealed."""
+        clock = self.follower.stamp_clock
+        after, tick = clock.stamp_type.after, clock.stamp_type.tick
+        is_future = seen.last and after(seen.last) - _AHEAD > now.local(clock.zone)
+        if not (newest := seen.newest if is_future else seen.last):
+            return boundary
+        horizon = self._applied.advance(clock, after(newest) - tick, time.monotonic())
+        has_rows = seen.first_unsealed and after(seen.first_unsealed) <= horizon
+        return horizon if has_rows else boundary
 
     async def _cut(
         self, head: Head, as_of: Head, sealed: Span, again: list[Span], count: bool
@@ -161,7 +180,7 @@ class Sealer:
         if not seen.first_unsealed:
             return False
         first = self.source.schema.table.stamp_type.after(seen.first_unsealed)
-        return first - timedelta(seconds=2) <= now.local(self.source.schema.zone)
+        return first - _AHEAD <= now.local(self.source.schema.zone)
 
     async def _head(self) -> Head:
         if head := (await self._progress.heads()).get(self.track):

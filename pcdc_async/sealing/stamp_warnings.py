@@ -36,7 +36,8 @@ class StampWarnings:
         self._next_count = 0.0
         self._unstamped: tuple[int, set[Key]] | None = None
 
-    async def consider(self, seen: IndexSnapshot, now: datetime) -> None:
+    async def consider(self, seen: IndexSnapshot, now: datetime, may_lag: bool = False) -> None:
+        """If the server `may_lag`, old stamps are to be expected."""
         before, self._last = self._last, seen
         bound, name = self._schema.table.stamp_type.after, self._settings.name
         future = max(now + _FUTURE, self.highest_true_stamp)
@@ -51,7 +52,7 @@ class StampWarnings:
                 )
             else:  # they are not committed yet
                 self._next_allowed["future"] = time.monotonic() + _RECOUNT_AFTER
-        if before and seen.newest and seen.newest > max(before.newest or "", "1"):
+        if before and not may_lag and seen.newest and seen.newest > max(before.newest or "", "1"):
             age = now - bound(seen.newest) - timedelta(seconds=self._settings.clock_skew)
             # A row that we had seen already has only had to wait for us.
             is_new = before.first_unsealed is None or seen.newest > (before.last or "")

@@ -58,9 +58,7 @@ class Conflicts:
                 pause = _LOOK_EVERY
             await asyncio.sleep(pause)
 
-    async def _differing(
-        self, others: Others, configs: Mapping[str, str]
-    ) -> dict[str, str]:
+    async def _differing(self, others: Others, configs: Mapping[str, str]) -> dict[str, str]:
         return {
             name: f"a running process ({holder}) has this capture's name with "
             "another handler, options or selection, so each of the two gets only some of the rows. "

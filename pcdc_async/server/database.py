@@ -1,8 +1,9 @@
-"""The source server: a few small pools, and proof that every statement ran on the same server."""
+"""A server at an address: a few small pools, and proof of where each statement ran."""
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,8 @@ log = structlog.get_logger()
 
 _DDL_TIMEOUT = 3600
 _ROWS_A_DELETE = 5000
+_TRIES_A_SERVER, _MOST_TRIES = 20, 200
+"""Ours is gone once one other has answered so often. That holds for any number of servers."""
 
 Purpose = Literal["state", "polls", "probes", "pages", "trials"]
 
@@ -32,8 +35,10 @@ class _TrialFailed(Exception):
 class Database:
     """Each purpose has its own connections, so that slow pages never hold up a lease or a seal."""
 
-    def __init__(self, settings: SourceSettings, workers: int) -> None:
-        self.settings = settings
+    def __init__(self, settings: SourceSettings, workers: int, may_be_many: bool = False) -> None:
+        """With `may_be_many`, the address may lead to several servers. We then keep to one while
+        we can, so that reads do not go back and forth in time, but take the reply of any."""
+        self.settings, self.may_be_many = settings, may_be_many
         # A statement soon gives up on a locked table, and frees its connection for other captures.
         self._pools: dict[Purpose, Pool] = {
             "state": Pool(settings, 3, lock_wait=2),
@@ -45,12 +50,25 @@ class Database:
         self.locked = LockedTables(self._is_in_time)
         self._whoami = query("whoami")
         self._server_of: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
-        self._server: str | None = None
+        self._preferred: str | None = None
+        self.server: str | None = None
+        """The identity of the one that we use."""
         self.failovers = 0
-        """How often a new connection has led to another server."""
+        """How often we have turned to another server."""
+        self.strays = 0
+        """How many replies we have taken from another server than the one that we use."""
         self.account = ""
         """Who we are, as a GRANT names it."""
         self.is_mariadb = self._ignores_case = False
+
+    def prefer(self, server: str | None) -> None:
+        """Before the first connection: a `server` to look for, if the address may lead to many."""
+        self._preferred = server
+
+    @property
+    def detours(self) -> int:
+        """While this stays the same, all replies come from one server."""
+        return self.failovers + self.strays
 
     async def connect(self) -> None:
         sql = "SELECT CURRENT_USER(), VERSION(), @@lower_case_table_names"
@@ -100,16 +118,14 @@ class Database:
         `tried` is the table whose trial is the first statement.
         """
         try:
-            async with self._pools[purpose].session() as session:
-                if session not in self._server_of:
-                    await self._record_server_identity(session)
+            async with self._session(purpose) as session:
                 deadline = time.monotonic() + (timeout or self.settings.query_timeout)
                 try:
                     if tried not in self.locked:
                         *results, proof = await session.run(
                             f"{sql};\n{self._whoami}", timeout=timeout, max_bytes=max_bytes
                         )
-                        self._require_same_server(session, proof.rows[0][0])
+                        self._check_server(session, proof.rows[0][0])
                         return results
                 except DatabaseError as error:
                     is_early = error.timed_out and time.monotonic() < deadline
@@ -150,23 +166,44 @@ class Database:
         return SetupError(
             f"statements sent to {self.settings.address} ran on different servers, as behind a "
             "proxy that splits reads from writes. A page read from a replica would lose rows: "
-            "connect to the primary itself, or have the proxy send all of this user's queries there"
+            "connect to the primary itself, or have the proxy send all of this user's queries "
+            "there. To read from several servers, set compare = true on every capture, and give "
+            "[state] a url that leads to one file or server"
         )
 
     def failover_error(self) -> DatabaseError:
         message = f"another server now answers at {self.settings.address}"
         return DatabaseError(Code.CONNECTION_LOST, message)
 
-    def _require_same_server(self, session: Session, server: str) -> None:
-        if server != self._server_of[session]:
+    def _check_server(self, session: Session, server: str) -> None:
+        if self.may_be_many:
+            self.strays += server != self.server
+        elif server != self._server_of[session]:
             raise self.split_error()
-        if server != self._server:
+        elif server != self.server:
             raise self.failover_error()
 
-    async def _record_server_identity(self, session: Session) -> None:
-        server = self._server_of[session] = (await session.query(self._whoami))[0][0]
-        if self._server not in (None, server):
-            log.warning("another server answers now", was=self._server, now=server)
+    @contextlib.asynccontextmanager
+    async def _session(self, purpose: Purpose) -> AsyncIterator[Session]:
+        others = Counter[str]()
+        while True:
+            async with self._pools[purpose].session() as session:
+                if is_new := session not in self._server_of:
+                    self._server_of[session] = (await session.query(self._whoami))[0][0]
+                server = self._server_of[session]
+                if self.may_be_many and (self.server or self._preferred) not in (None, server):
+                    others[server] += is_new
+                    if others[server] < _TRIES_A_SERVER and others.total() < _MOST_TRIES:
+                        session.driver.close()
+                        continue
+                if is_new:
+                    self._turn_to(server)
+                yield session
+                return
+
+    def _turn_to(self, server: str) -> None:
+        if self.server not in (None, server):
+            log.warning("another server answers now", was=self.server, now=server)
             self.failovers += 1
             self.close()
-        self._server = server
+        self.server = server

@@ -14,8 +14,8 @@ from pcdc_async.runtime import systemd
 from pcdc_async.runtime.logs import configure_logging
 from pcdc_async.runtime.tasks import first_error, in_background
 from pcdc_async.server.conflicts import config_text
-from pcdc_async.service.discovery import discover
 from pcdc_async.service.connecting import connect
+from pcdc_async.service.discovery import discover
 from pcdc_async.service.node import Node
 from pcdc_async.service.service import Service
 from pcdc_async.service.startup import Mode, start, start_patterns
@@ -23,7 +23,8 @@ from pcdc_async.service.startup import Mode, start, start_patterns
 log = structlog.get_logger()
 
 _SHARED_KEYS = "workers", "poll_interval", "compare_share", "http"
-"""With `[mysql]` and `[state]`, these make the parts that all captures share. A change restarts all captures."""
+"""With `[mysql]` and `[state]`, these make the parts that all captures share. A change restarts
+all captures."""
 
 
 class Daemon:

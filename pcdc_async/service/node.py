@@ -18,17 +18,16 @@ from pcdc_async.server.clock import Clock
 from pcdc_async.server.conflicts import Conflicts
 from pcdc_async.server.database import Database
 from pcdc_async.server.health import Health
-from pcdc_async.server.presence import Presence
 from pcdc_async.server.watcher import Watcher
 from pcdc_async.service.survey import Survey
 from pcdc_async.source.deletes import DeleteLog
 from pcdc_async.source.source import ChangeSource, Source
 from pcdc_async.state.controls import Control
 from pcdc_async.state.lease import Leases
-from pcdc_async.state.server import StateServer
 from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.state.opening import elsewhere
 from pcdc_async.state.partitions import DELETES, LIVE, Track
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.store import CaptureStore, Store
 
 

@@ -8,7 +8,8 @@ import structlog
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.failures import DENIED, DatabaseError
 from pcdc_async.service.node import Capture, Node
-from pcdc_async.source.stamps import BEGINNING
+from pcdc_async.source.source import ChangeSource
+from pcdc_async.source.stamps import BEGINNING, Span
 from pcdc_async.state.partitions import LIVE, Head, Track
 from pcdc_async.state.range_lease import key_signature
 
@@ -78,8 +79,18 @@ async def _head_at(node: Node, capture: Capture, track: Track, start: str | date
         origin = await node.clock.convert(start, settings.zone, schema.zone)
     elif start == "now":  # a write that is still to come may be stamped this early
         origin = now.local(schema.zone) - timedelta(seconds=settings.clock_skew)
+        if settings.compare and node.barrier(settings).guarantee == "none":
+            origin = await _after_newest_row(capture.source_of(track), origin)
     else:
         origin = BEGINNING
     stamp_type = schema.table.stamp_type
     origin = max(stamp_type.floor(origin), BEGINNING)
     return Head(track, 0, origin, str(stamp_type), now.utc, now.offset(schema.zone))
+
+
+async def _after_newest_row(source: ChangeSource, latest: datetime) -> datetime:
+    """A replica may have yet to apply rows that were stamped long ago."""
+    stamp_type = source.schema.table.stamp_type
+    dated = Span(stamp_type.lowest_bound, stamp_type.floor(latest))
+    newest = await source.stamps.stamp(dated, backwards=True)
+    return stamp_type.after(newest) if newest else stamp_type.lowest_bound

@@ -12,9 +12,9 @@ from pcdc_async.delivery.calls import Delivery
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.pacing import CostPace, wait_for
 from pcdc_async.server.conflicts import config_text
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.discovery import discover, tables_checksum
 from pcdc_async.service.member import Launch, Member
-from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.service.runner import Runner
 from pcdc_async.service.startup import Mode, set_up_patterns, start, start_patterns

@@ -56,10 +56,11 @@ class Survey:
         return _listed(self._polling, capture, _Reader(table, tell))
 
     async def news_of(self, table: TableName) -> News:
+        detours = self._database.detours
         with contextlib.suppress(DatabaseError, SetupError):
             found = await read_statistics(self._database, [table])
-            return News(found.now, found.hints.get(table), None)
-        return News(None, None, None)
+            return News(found.now, found.hints.get(table), None, detours)
+        return News(None, None, None, detours)
 
     async def run(self) -> None:
         while True:
@@ -80,8 +81,9 @@ class Survey:
             found = await read_statistics(self._database, {reader.table for _, reader in readers})
             now, hints = found.now, found.hints
             self._pace.note(seconds + found.seconds)
+        detours = self._database.detours
         for capture, reader in readers:
-            reader.tell(News(now, hints.get(reader.table), marks.get(capture)))
+            reader.tell(News(now, hints.get(reader.table), marks.get(capture), detours))
         self._health.passed()
 
 

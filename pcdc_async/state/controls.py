@@ -10,8 +10,7 @@ from typing import Literal
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
-from pcdc_async.mysql.queries import query
-from pcdc_async.mysql.text import Sql, literal, quote
+from pcdc_async.mysql.text import Sql
 from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import CONTROLS
 
@@ -72,7 +71,9 @@ class Controls:
 
     async def note_problem(self, name: str, problem: str | None) -> None:
         with _unless_absent():
-            await self._change([name], f"problem = {self._state.literal(problem and problem[:4000])}")
+            await self._change(
+                [name], f"problem = {self._state.literal(problem and problem[:4000])}"
+            )
 
     async def forget_removed(self, names: Collection[str]) -> None:
         """A config that is loaded after `remove`, and still has the capture, starts it anew."""

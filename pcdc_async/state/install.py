@@ -11,13 +11,13 @@ from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.failures import DENIED, READ_ONLY, Code, DatabaseError
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
-from pcdc_async.state.server import StateServer
-from pcdc_async.state.on_mysql import SHORT_LOCK_WAIT, OnMySQL
-from pcdc_async.state.sqlite.file import OnSQLite
 from pcdc_async.source.describing import describe
 from pcdc_async.source.triggers import Triggers
 from pcdc_async.state import java
 from pcdc_async.state.migrations import CURRENT, FIRST, MIGRATIONS, Format
+from pcdc_async.state.on_mysql import SHORT_LOCK_WAIT, OnMySQL
+from pcdc_async.state.server import StateServer
+from pcdc_async.state.sqlite.file import OnSQLite
 from pcdc_async.state.tables import (
     CAPTURES,
     CONTROLS,
@@ -77,8 +77,8 @@ class Installer:
         """The statements that are still to run."""
         state, statements = self._state, list[str]()
         if isinstance(state, OnMySQL):
-            if not await state.rows(query("database_exists", database=state.schema), "polls"):
-                statements.append(query("create_database", database=quote(state.schema)))
+            exists = await state.rows(query("database_exists", database=state.schema), "polls")
+            statements += [query("create_database", database=quote(state.schema))] * (not exists)
         formats = await self._formats()
         for name, kind in self._kinds.items():
             if with_existing or name not in formats:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.failures import Code, DatabaseError
 from pcdc_async.mysql.queries import query
-from pcdc_async.mysql.text import Sql, quote, render
+from pcdc_async.mysql.text import Sql, quote
 from pcdc_async.server.database import Database
 from pcdc_async.source.grants import allow, grants_of
 from pcdc_async.source.table import TableName
 from pcdc_async.source.triggers import notes_table, trigger_names
-from pcdc_async.state.server import StateServer
 from pcdc_async.state.on_mysql import OnMySQL
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.store import Store
 from pcdc_async.state.tables import (
     CAPTURES,

@@ -82,7 +82,9 @@ class Term(ABC, Generic[T]):
     async def confirm(self) -> None:
         """Make sure that the lease still holds, as it may not after the process was frozen."""
         if self._state.failovers != self._failovers:
-            raise DatabaseError(Code.CONNECTION_LOST, f"another server now holds {self._state.name}")
+            raise DatabaseError(
+                Code.CONNECTION_LOST, f"another server now holds {self._state.name}"
+            )
         if self._now() > self._good_until:
             await self._renew()
 

@@ -7,13 +7,11 @@ from enum import IntEnum
 from functools import partial
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql
-from pcdc_async.server.budget import timed_results, timed_sql
-from pcdc_async.state.server import StateServer
 from pcdc_async.source.keys import Key
 from pcdc_async.state.packing import Packer
 from pcdc_async.state.partitions import GiveUp
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import CaptureTables, ledger_names
 from pcdc_async.state.versions import Versions
 
@@ -117,7 +115,11 @@ class Ledger:
         sql = self._tables.sql
         is_due = sql("is_due", read_before=due.read_before)
         if due.give_up:
-            is_due = sql("is_due_once", since=due.read_before, given_up=self._tables.given_up_sql(due.give_up))
+            is_due = sql(
+                "is_due_once",
+                since=due.read_before,
+                given_up=self._tables.given_up_sql(due.give_up),
+            )
         lately = f"changed_at > {self._state.literal(due.now - _LATELY)}"
         lanes = (
             sql(
@@ -175,7 +177,9 @@ class Ledger:
 
     async def troubles(self, give_up: GiveUp) -> tuple[int, str | None]:
         """How many ranges are given up, and what is wrong with the keys of one, if anything."""
-        rows = await self._tables.rows("range_troubles", given_up=self._tables.given_up_sql(give_up))
+        rows = await self._tables.rows(
+            "range_troubles", given_up=self._tables.given_up_sql(give_up)
+        )
         return int(rows[0][0]), rows[0][1]
 
 

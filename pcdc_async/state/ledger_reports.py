@@ -10,10 +10,9 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from pcdc_async.mysql.queries import query
 from pcdc_async.server.budget import Budget
-from pcdc_async.state.server import StateServer
 from pcdc_async.state.reports import PACE_WINDOW
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import CaptureTables, ledger_names
 
 _RANGES_LISTED = 100

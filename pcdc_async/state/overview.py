@@ -6,15 +6,12 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pcdc_async.mysql.queries import query
-from pcdc_async.mysql.text import quote
 from pcdc_async.server.budget import Budget
-from pcdc_async.state.server import StateServer
 from pcdc_async.state.ledger_reports import LedgerReport, read_ledgers
 from pcdc_async.state.partitions import Track
 from pcdc_async.state.reports import Reports
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import CAPTURES, DEAD_LETTERS
-from pcdc_async.state.unions import ask_each
 
 
 @dataclass(frozen=True, slots=True)

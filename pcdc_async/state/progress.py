@@ -45,7 +45,8 @@ class Progress:
     def __init__(self, tables: CaptureTables) -> None:
         self.name = tables.progress
         source = tables.state.source
-        self.on_source = source and TableName(source.settings.state_database, tables.progress_name)
+        name = tables.progress_name
+        self.on_source = TableName(source.settings.state_database, name) if source else None
         """The table, if it is on the source."""
         self.can_store_keys = tables.is_migrated
         self._tables = tables
@@ -87,9 +88,7 @@ class Progress:
 
     async def last_id(self) -> int:
         """The id of the newest partition."""
-        return int(
-            await self._state.value(f"SELECT {self._tables.sql('last_id')}") or 0
-        )
+        return int(await self._state.value(f"SELECT {self._tables.sql('last_id')}") or 0)
 
     async def newest_complete(self) -> int:
         """The id of the live track's newest finished row."""
@@ -100,7 +99,9 @@ class Progress:
 
     async def outstanding(self, up_to_id: int, give_up: GiveUp) -> list[Outstanding]:
         """Of loads, also the partitions that are newer than that id."""
-        rows = await self._tables.rows("outstanding", last=up_to_id, given_up=self._tables.given_up_sql(give_up))
+        rows = await self._tables.rows(
+            "outstanding", last=up_to_id, given_up=self._tables.given_up_sql(give_up)
+        )
         return [Outstanding(count, int(given_up)) for count, given_up in rows]
 
     async def delivered_until(self, track: Track, boundary: datetime) -> datetime:

@@ -7,9 +7,7 @@ from collections.abc import Collection, Sequence
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
-from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
-from pcdc_async.state.server import StateServer
 from pcdc_async.source.table import Table
 from pcdc_async.state.controls import Controls
 from pcdc_async.state.dead_letters import DeadLetters
@@ -23,6 +21,7 @@ from pcdc_async.state.overview import Overview
 from pcdc_async.state.partitions import GiveUp
 from pcdc_async.state.progress import Progress
 from pcdc_async.state.reports import Reports
+from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import (
     CAPTURES,
     LEDGER_TABLES,
@@ -80,7 +79,12 @@ class Store:
 
 class CaptureStore:
     def __init__(
-        self, tables: CaptureTables, format: Format | None, home: str, exists: bool, has_ledger: bool
+        self,
+        tables: CaptureTables,
+        format: Format | None,
+        home: str,
+        exists: bool,
+        has_ledger: bool,
     ) -> None:
         self.format = format
         """None until our tables are set up."""

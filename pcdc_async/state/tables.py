@@ -6,16 +6,14 @@ from typing import Any
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
-from pcdc_async.mysql.queries import query
-from pcdc_async.mysql.text import Sql, quote, table_name
-from pcdc_async.state.server import StateServer
+from pcdc_async.mysql.text import Sql, table_name
 from pcdc_async.source.keys import dump_key, load_key
 from pcdc_async.source.keyset import Position
 from pcdc_async.source.ranges import KeyBounds, KeyRange, StampRange
 from pcdc_async.source.stamps import Span
-from pcdc_async.source.table import TableName
 from pcdc_async.state.migrations import CURRENT, MIGRATIONS, Format
 from pcdc_async.state.partitions import DELETES, FIRST_LOAD, LIVE, GiveUp, Partition, Track
+from pcdc_async.state.server import StateServer
 
 SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS = (
     f"zzz_pcdc_{name}" for name in ("sequence", "captures", "dead_letters", "controls")

@@ -15,7 +15,7 @@ from pcdc_async.comparing.statistics import read_statistics
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.text import Sql
-from pcdc_async.server.budget import SEE_UNCOMMITTED, Budget
+from pcdc_async.server.budget import SEE_UNCOMMITTED
 from pcdc_async.server.clock import Clock, Reading
 from pcdc_async.server.database import Database
 from pcdc_async.state.overview import Settled
@@ -45,7 +45,9 @@ class Inspector:
     def __init__(self, database: Database, store: Store, clock: Clock) -> None:
         self._database, self._store, self._clock = database, store, clock
         self._inspections: dict[str, Inspection] = {}
-        self._ledger_budget = store.overview.new_budget(_LEDGER_SHARE_OF_A_CORE, database.settings.query_timeout)
+        self._ledger_budget = store.overview.new_budget(
+            _LEDGER_SHARE_OF_A_CORE, database.settings.query_timeout
+        )
         self._turns = asyncio.Semaphore(_ALONE_AT_ONCE)
 
     def finding(self, subject: Subject) -> Finding | None:

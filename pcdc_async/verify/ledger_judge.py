@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import datetime
 
 from pcdc_async.config import Settings
-from pcdc_async.server.clock import Clock
 from pcdc_async.source.stamps import BEGINNING
 from pcdc_async.state.packing import ABSENT
 from pcdc_async.state.partitions import DELETES, LIVE

@@ -4,12 +4,12 @@ import pytest
 
 from pcdc_async.config import Settings
 from pcdc_async.server.clock import Clock
-from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.server.database import Database
 from pcdc_async.service import advice
 from pcdc_async.source.source import Source
 from pcdc_async.source.triggers import Triggers
 from pcdc_async.state.install import Installer
+from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.toolkit import load_settings
 
 

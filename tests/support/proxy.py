@@ -31,10 +31,14 @@ class Proxy:
     def _accept(self, reader, writer):
         self._tasks.add(asyncio.create_task(self._serve(reader, writer)))
 
+    def _next_port(self):
+        return self.target
+
     async def _serve(self, reader, writer):
         with contextlib.ExitStack() as self_closing, contextlib.suppress(OSError, EOFError):
             self_closing.callback(writer.close)
-            server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self.target)
+            port = self._next_port()
+            server_reader, server_writer = await asyncio.open_connection("127.0.0.1", port)
             self_closing.callback(server_writer.close)
             self_closing.callback(asyncio.create_task(pump(server_reader, writer)).cancel)
             await self._forward(reader, writer, server_writer, self_closing)
@@ -46,6 +50,19 @@ class Proxy:
                 self.freeze_on, self.frozen = None, self.frozen + 1
                 await asyncio.Event().wait()
             server.write(data)
+
+
+class Balancer(Proxy):
+    """Sends each new connection to the next of `ports`, which a test may change."""
+
+    def __init__(self, *ports):
+        super().__init__(None)
+        self.ports = list(ports)
+        self.connections = 0
+
+    def _next_port(self):
+        self.connections += 1
+        return self.ports[(self.connections - 1) % len(self.ports)]
 
 
 class SplittingProxy(Proxy):

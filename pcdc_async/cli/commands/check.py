@@ -11,8 +11,8 @@ from pcdc_async.service.checking.examination import examine
 from pcdc_async.service.checking.report import error_text, report, unused_report
 from pcdc_async.service.checking.script import remedy_script
 from pcdc_async.service.checking.unused import find_unused
-from pcdc_async.service.discovery import discover
 from pcdc_async.service.connecting import connect
+from pcdc_async.service.discovery import discover
 from pcdc_async.service.node import Node
 from pcdc_async.source.finding import Finding
 from pcdc_async.source.matching import Found

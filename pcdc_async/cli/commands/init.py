@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings, StateFileSettings
-from pcdc_async.service.discovery import discover
 from pcdc_async.service.connecting import connect
+from pcdc_async.service.discovery import discover
 from pcdc_async.service.node import Node
 from pcdc_async.source.describing import describe
 from pcdc_async.state.install import Installer, script

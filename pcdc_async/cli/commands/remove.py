@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from pcdc_async.api.errors import SetupError
+from pcdc_async.service.connecting import connect
 from pcdc_async.service.discovery import discover
 from pcdc_async.service.holding import paused
-from pcdc_async.service.connecting import connect
 from pcdc_async.service.node import Node
 from pcdc_async.source.matching import choose, listed
 from pcdc_async.state.inventory import Installed, Inventory

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from pcdc_async.service.discovery import discover
 from pcdc_async.service.connecting import connect
+from pcdc_async.service.discovery import discover
 from pcdc_async.service.node import Node
 from pcdc_async.source.matching import choose, listed
 

@@ -11,8 +11,8 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.sealing.barrier import Barrier
 from pcdc_async.sealing.samples import Blocker
-from pcdc_async.service.discovery import discover
 from pcdc_async.service.connecting import connect
+from pcdc_async.service.discovery import discover
 from pcdc_async.service.node import Node
 from pcdc_async.source.table import TableName
 from pcdc_async.state.controls import REMOVED, Control

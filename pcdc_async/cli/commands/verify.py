@@ -11,8 +11,8 @@ from pcdc_async.config import CaptureSettings
 from pcdc_async.delivery.calls import HandlerExited
 from pcdc_async.delivery.redaction import error_text
 from pcdc_async.mysql.failures import DatabaseError
-from pcdc_async.service.discovery import discover
 from pcdc_async.service.connecting import connect
+from pcdc_async.service.discovery import discover
 from pcdc_async.service.node import Node
 from pcdc_async.service.verifying import NotVerifiable, Verifier
 from pcdc_async.source.matching import Found, choose, listed, match

@@ -52,7 +52,7 @@ class OnSQLite(StateServer):
     async def create(self) -> None:
         """An empty file is an empty database. It holds keys, so only its owner may read it."""
         try:
-            # SQLite's locks would go with any other descriptor of the file that this process closes.
+            # Closing any other descriptor of an existing file would release SQLite's locks.
             with contextlib.suppress(FileExistsError):
                 await asyncio.to_thread(self.path.touch, 0o600, exist_ok=False)
         except OSError as error:

@@ -1,0 +1,132 @@
+"""Whether the server is a primary, a replica or a node of a cluster, and how far behind it is."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pcdc_async.mysql.failures import DatabaseError
+from pcdc_async.mysql.queries import query
+from pcdc_async.mysql.text import Sql
+from pcdc_async.server.database import Database, Purpose
+
+Kind = Literal["primary", "replica", "read-only", "cluster node", "unknown"]
+Replication = Literal["running", "connecting", "stopped"]
+
+_CHOOSE_AGAIN_AFTER = 60.0
+_WORST_FIRST: tuple[Replication, ...] = "stopped", "connecting", "running"
+_GROUP_APPLIER, _GROUP_RECOVERY = "group_replication_applier", "group_replication_recovery"
+GROUP_CHANNELS = {_GROUP_APPLIER, _GROUP_RECOVERY}
+
+# Places in a row of SHOW REPLICA STATUS. Versions rename the columns, but only add them at the end.
+_RECEIVER, _APPLIER, _SECONDS_BEHIND, _RECEIVER_ERROR, _APPLIER_ERROR = 10, 11, 32, 34, 36
+_BEFORE_THOSE = {"replica_by_status": 0, "replica_by_old_status": 0, "replica_by_mariadb_status": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    kind: Kind
+    cluster: str | None = None
+    """In words, if several nodes may take writes."""
+    replication: Replication | None = None
+    """That of the worst channel. None if there is none, or if the grants hide it."""
+    lag_seconds: float | None = None
+    error_number: int | None = None
+    """Why replication does not run. The server's text is left out, since it may quote a row."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Channel:
+    replication: Replication | None
+    lag_seconds: float | None = None
+    error_number: int = 0
+
+
+class RoleReader:
+    """A reading is two statements in one packet."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._sql = self._way = ""
+        self._chosen_at = float("-inf")
+
+    async def read(self) -> Role:
+        if time.monotonic() < self._chosen_at + _CHOOSE_AGAIN_AFTER:
+            try:
+                return await self._read()
+            except DatabaseError as error:
+                self._chosen_at = float("-inf")  # the grants or the server may differ now
+                if error.transient:
+                    raise
+        await self._choose()
+        return await self._read()
+
+    async def _choose(self) -> None:
+        database = self._database
+        role, in_cluster = await role_question(database, "polls")
+        ways = ["replica_by_status", "replica_by_old_status"]
+        # Only the performance schema shows the channel of a group.
+        ways.insert(0 if in_cluster else len(ways), "replica_by_workers")
+        ways = ["replica_by_mariadb_status"] if database.is_mariadb else ways
+        self._way = await first_allowed(database, "polls", [*ways, "may_see_threads"]) or ""
+        name = "replica_by_threads" if self._way == "may_see_threads" else self._way
+        self._sql = f"{role};\n{query(name, in_cluster=in_cluster)}" if name else role
+        self._chosen_at = time.monotonic()
+
+    async def _read(self) -> Role:
+        role, *found = await self._database.run("polls", self._sql)
+        ((is_read_only, cluster),) = role.rows
+        rows = found[0].rows if found else ()
+        others = [row for row in rows if GROUP_CHANNELS.isdisjoint(row)]
+        kind: Kind = "primary" if found else "unknown"
+        if cluster or others or is_read_only:
+            kind = "cluster node" if cluster else "replica" if others else "read-only"
+        if cluster or is_read_only:  # a group's only primary applies nothing
+            others += [row for row in rows if row[0] == _GROUP_APPLIER]
+        return _with_channels(kind, cluster, [_channel(self._way, row) for row in others])
+
+
+async def role_question(database: Database, purpose: Purpose) -> tuple[Sql, bool]:
+    """The statement `role` for this server, and whether it is in a cluster of any kind."""
+    variables = await database.rows(purpose, query("cluster_variables"))
+    clusters = Sql(", ".join([*(query(name.lower()) for name, _ in variables), "NULL"]))
+    return query("role", clusters=clusters), any(value not in ("", "OFF") for _, value in variables)
+
+
+async def first_allowed(database: Database, purpose: Purpose, names: Sequence[str]) -> str | None:
+    """The first of these statements that the server knows and the account may run."""
+    for name in names:
+        try:
+            await database.run(purpose, query(name))
+            return name
+        except DatabaseError as error:
+            if error.transient:
+                raise
+    return None
+
+
+def _channel(way: str, row: Sequence[Any]) -> _Channel:
+    if way == "replica_by_workers":
+        _, receiver, applier, lag, error = row
+    elif way in _BEFORE_THOSE:
+        row = row[_BEFORE_THOSE[way] :]
+        receiver, applier, lag = row[_RECEIVER], row[_APPLIER], row[_SECONDS_BEHIND]
+        error = row[_APPLIER_ERROR] or row[_RECEIVER_ERROR]
+    else:
+        return _Channel(None)
+    states = {receiver.lower(), applier.lower()}
+    if states <= {"yes", "on"}:
+        return _Channel("running", None if lag is None else max(round(float(lag), 3), 0))
+    return _Channel("stopped" if states & {"no", "off"} else "connecting", None, int(error or 0))
+
+
+def _with_channels(kind: Kind, cluster: str | None, channels: Sequence[_Channel]) -> Role:
+    states, lags = {c.replication for c in channels}, [c.lag_seconds for c in channels]
+    known = [lag for lag in lags if lag is not None]
+    return Role(
+        kind,
+        cluster,
+        replication=next((state for state in _WORST_FIRST if state in states), None),
+        lag_seconds=max(known) if known and known == lags else None,
+        error_number=max((channel.error_number for channel in channels), default=0) or None,
+    )
