@@ -143,6 +143,7 @@ class CaptureSettings(_Section):
     database: Name = ""
     compare: bool = False
     compare_every: Duration = 600
+    verify_every: Duration | None = None
     key_columns: list[Name] | None = Field(None, min_length=1, max_length=16)
     timestamp_column: Name | Literal[False] | None = None
     """With `compare`, None lets us choose one, and False means none."""

@@ -3,6 +3,7 @@
 from pcdc_async.api.spelling import key_text
 from pcdc_async.mysql.failures import DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.pool import Pool, Session
+from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.settings import MySQLSettings
 from pcdc_async.mysql.text import Sql, literal, quote, render, table_name
 from pcdc_async.runtime.logs import configure_logging
@@ -13,8 +14,12 @@ from pcdc_async.runtime.systemd import notify, watchdog_interval
 from pcdc_async.source.keys import ROW_ID
 from pcdc_async.source.primary_key import PrimaryKey
 
+SERVER_SQL = query("whoami")
+"""A SELECT whose one value tells a MySQL server from all others."""
+
 __all__ = [
     "ROW_ID",
+    "SERVER_SQL",
     "DatabaseError",
     "FileSettings",
     "MySQLSettings",

@@ -18,17 +18,19 @@ INSERT INTO {ledgers} (capture, noted_version, skips_old_rows)
 SELECT capture, version, {skips_old_rows} FROM {captures} WHERE capture = {capture}
 ON DUPLICATE KEY UPDATE skips_old_rows = skips_old_rows
 
--- name: next_noted_version
--- If the last version is not ours, a process has delivered rows without notes, and we cannot tell which.
+-- name: take_versions
 START TRANSACTION;
 SELECT version INTO @pcdc_last FROM {captures} WHERE capture = {capture} FOR UPDATE;
-{next_version};
+{statements};
+COMMIT
+
+-- name: note_version
+-- If the last version is not ours, a process has delivered rows without notes, and we cannot tell which.
 UPDATE {ledgers}
 SET doubted_version = IF(noted_version = @pcdc_last, doubted_version, @pcdc_last + 1),
   noted_version = LAST_INSERT_ID()
-WHERE capture = {capture};
-SELECT doubted_version, load_version, skips_old_rows FROM {ledgers} WHERE capture = {capture};
-COMMIT
+WHERE capture = {capture} AND @pcdc_last >= {known};
+SELECT doubted_version, load_version, skips_old_rows FROM {ledgers} WHERE capture = {capture}
 
 -- name: load_again
 UPDATE {ledgers}

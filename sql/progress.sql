@@ -14,10 +14,10 @@ UPDATE {captures} SET source = {source} WHERE capture = {capture}
 
 -- name: next_version
 -- The stored version is a floor, so versions rise on every node even if the clock steps back.
--- Gives the last of `count` versions, all above the old floor.
+-- Gives the last of `count` versions, all above the old floor. It matches no row if the floor has gone back.
 UPDATE {captures}
 SET version = LAST_INSERT_ID(GREATEST(version + {count}, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))))
-WHERE capture = {capture}
+WHERE capture = {capture} AND version >= {known}
 
 -- name: partition_columns
 track, lower_boundary, upper_boundary, stamp_type, error_counter, processed_qty,

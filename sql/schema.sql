@@ -43,6 +43,44 @@ CREATE TABLE IF NOT EXISTS {controls} (
   names    MEDIUMTEXT   NULL COMMENT 'JSON: columns or tables that a matched table or a pattern has had'
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARSET = utf8mb4 COLLATE = utf8mb4_bin COMMENT = {format}
 
+-- name: create_gaps
+-- sql/audits.sql says what a gap is.
+CREATE TABLE IF NOT EXISTS {gaps} (
+  id             BIGINT       NOT NULL AUTO_INCREMENT PRIMARY KEY,
+  capture        VARCHAR(200) NOT NULL,
+  after_version  BIGINT       NOT NULL,
+  before_version BIGINT       NOT NULL,
+  KEY pcdc_capture (capture, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARSET = utf8mb4 COLLATE = utf8mb4_bin COMMENT = {format}
+
+-- name: create_audits
+CREATE TABLE IF NOT EXISTS {audits} (
+  id               BIGINT       NOT NULL AUTO_INCREMENT PRIMARY KEY,
+  capture          VARCHAR(200) NOT NULL,
+  mark_name        VARCHAR(32)  NOT NULL COMMENT 'under which the copy keeps the highest version that it has got',
+  mark             BIGINT       NOT NULL DEFAULT 0 COMMENT 'the copy has had this one',
+  birth            TEXT         NULL COMMENT 'on which server, and when, our tables were created',
+  landmarks        MEDIUMTEXT   NULL COMMENT 'JSON: keys and stamps of the last rows that were delivered',
+  reason           TEXT         NULL COMMENT 'why the copy may be wrong',
+  noticed_at       DATETIME(6)  NULL,
+  needs_person     TINYINT      NOT NULL DEFAULT 0,
+  surplus_after    BIGINT       NULL COMMENT 'a row that only the copy has is a fault if its version is higher',
+  may_delete       TINYINT      NOT NULL DEFAULT 0,
+  position         TEXT         NULL COMMENT 'JSON: how far a pass has come',
+  verified_at      DATETIME(6)  NOT NULL,
+  lock_expire_time DATETIME(6)  NOT NULL,
+  worker_id        BIGINT       NULL,
+  node             VARCHAR(300) NULL,
+  claim            BIGINT       NULL,
+  error_counter    INT          NOT NULL DEFAULT 0,
+  last_error       TEXT         NULL,
+  failed_at        DATETIME(6)  NULL,
+  attempted_since  DATETIME(6)  NULL,
+  created_at       DATETIME(6)  NOT NULL,
+  updated_at       DATETIME(6)  NOT NULL,
+  UNIQUE KEY pcdc_capture (capture)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARSET = utf8mb4 COLLATE = utf8mb4_bin COMMENT = {format}
+
 -- name: create_progress
 CREATE TABLE IF NOT EXISTS {progress} (
   id                BIGINT       NOT NULL AUTO_INCREMENT PRIMARY KEY,

@@ -3,6 +3,10 @@
 -- name: whoami
 SELECT CONCAT_WS('/', @@hostname, @@port, @@server_id /*!50700 , @@server_uuid */ /*M! , @@datadir */)
 
+-- name: server_start
+SELECT {mark} UNIX_TIMESTAMP();
+SHOW GLOBAL STATUS LIKE 'Uptime'
+
 -- name: clock
 SELECT UTC_TIMESTAMP(6), {server_offset}
 

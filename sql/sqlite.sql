@@ -30,6 +30,24 @@ CREATE TABLE IF NOT EXISTS {controls} ( /* pcdc-async format 1 */
   restarts INTEGER NOT NULL DEFAULT 0, wakeups INTEGER NOT NULL DEFAULT 0, problem TEXT, names TEXT
 )
 
+-- name: sqlite_create_gaps
+CREATE TABLE IF NOT EXISTS {gaps} ( /* pcdc-async format 1 */
+  id INTEGER PRIMARY KEY AUTOINCREMENT, capture TEXT NOT NULL,
+  after_version INTEGER NOT NULL, before_version INTEGER NOT NULL,
+  UNIQUE (capture, id)
+)
+
+-- name: sqlite_create_audits
+CREATE TABLE IF NOT EXISTS {audits} ( /* pcdc-async format 1 */
+  id INTEGER PRIMARY KEY AUTOINCREMENT, capture TEXT NOT NULL UNIQUE, mark_name TEXT NOT NULL,
+  mark INTEGER NOT NULL DEFAULT 0, birth TEXT, landmarks TEXT, reason TEXT, noticed_at INTEGER,
+  needs_person INTEGER NOT NULL DEFAULT 0, surplus_after INTEGER, may_delete INTEGER NOT NULL DEFAULT 0,
+  position TEXT, verified_at INTEGER NOT NULL,
+  lock_expire_time INTEGER NOT NULL, worker_id INTEGER, node TEXT, claim INTEGER,
+  error_counter INTEGER NOT NULL DEFAULT 0, last_error TEXT, failed_at INTEGER, attempted_since INTEGER,
+  created_at INTEGER NOT NULL, updated_at INTEGER NOT NULL
+)
+
 -- name: sqlite_create_progress
 CREATE TABLE IF NOT EXISTS {progress} ( /* pcdc-async format 1.1 */
   id INTEGER PRIMARY KEY AUTOINCREMENT, track INTEGER NOT NULL DEFAULT 0, seq INTEGER NOT NULL,
@@ -99,7 +117,11 @@ FROM {controls} WHERE capture = {pattern} AND names IS NOT NULL
 
 -- name: sqlite_next_version
 UPDATE {captures} SET version = GREATEST(version + {count}, UTC_TIMESTAMP(6))
-WHERE capture = {capture} RETURNING version INTO @insert_id
+WHERE capture = {capture} AND version >= {known} RETURNING version INTO @insert_id
+
+-- name: sqlite_birth
+-- A file cannot tell that it is a copy.
+SELECT NULL
 
 -- name: sqlite_give_up_load
 UPDATE {ranges} AS r SET load_version = l.load_version

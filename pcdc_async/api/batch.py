@@ -58,6 +58,8 @@ class Batch:
     """Whether `deleted` holds keys alone. A batch never mixes the two kinds of delete."""
     columns: tuple[Column, ...] = field(default=(), repr=False)
     """The captured columns, in the table's order."""
+    server: str = field(default="", repr=False, compare=False)
+    """What `toolkit.SERVER_SQL` gives on the source. A handler can so avoid writing to it."""
 
     def with_encoded_text(self, columns: Collection[str]) -> Self:
         """Return this batch with an EncodedText for each value of these columns whose text does

@@ -84,6 +84,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("pause", "stop captures on all nodes, until `resume`", "orders 'log_*'", names)
     add("resume", "let paused captures go on", "'*'", names)
     add("reset", "forget how far captures have come, so that they load anew", "orders", names)
+    add("acknowledge", "clear what `status` says about a restore", "orders", names)
     remove = add("remove", "take away the state and triggers of captures", "old_orders", names)
     remove.add_argument("-y", "--yes", action="store_true", help="do not ask")
     letters = add("dead-letters", "work the rows that a handler would not take", "retry orders")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import traceback
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any
 
 import structlog
@@ -57,6 +57,8 @@ class Delivery:
         self.calls = metrics.HandlerCalls(self.settings.name)
         self.recent_errors: list[tuple[str, str]] = []
         """Each as it is stored, and as the page may show it."""
+        self.server: Callable[[], str | None] = lambda: None
+        self.on_delivered: Callable[[Changes, int], None] = lambda changes, version: None
 
     async def send(self, changes: Changes, version: int) -> None:
         """Return once the handler has acknowledged the changes, or raise HandlerFailed."""
@@ -78,6 +80,7 @@ class Delivery:
         self._rows.inc(len(changes.keys))
         self.rows_delivered += len(changes.keys)
         self.failures_in_a_row, self.last_accepted = 0, changes.keys[-1]
+        self.on_delivered(changes, version)
 
     async def send_empty(self, changes: Changes, version: int) -> Exception | None:
         """Returns the handler's error."""
@@ -122,6 +125,7 @@ class Delivery:
             deleted=changes.deleted if is_lazy else list(changes.deleted),
             hard_deletes=changes.hard_deletes,
             columns=changes.columns,
+            server=self.server() or "",
         )
 
     async def _hook(self, name: str, call: Coroutine[Any, Any, None]) -> None:

@@ -14,6 +14,7 @@ from pcdc_async.api.handler import Handler
 from pcdc_async.config import CaptureSettings
 from pcdc_async.delivery.calls import Delivery, about
 from pcdc_async.delivery.redaction import error_text
+from pcdc_async.delivery.verifiable import Verifiable
 from pcdc_async.runtime.settings_files import explain
 
 GROUP = "pcdc_async.handlers"
@@ -34,6 +35,11 @@ def load_deliveries(captures: Iterable[CaptureSettings]) -> dict[str, Delivery]:
     for settings in captures:
         with about(settings.name):
             handler = load_handler(settings)
+            if settings.verify_every and not isinstance(handler, Verifiable):
+                raise SetupError(
+                    f'verify_every needs a handler that can be verified, as "mysql" can, and '
+                    f"{settings.handler_name!r} cannot: remove the key"
+                )
         sized = settings.with_default_batch_size(handler.default_batch_size)
         deliveries[settings.name] = Delivery(handler, sized, handler is not settings.handler)
     return deliveries

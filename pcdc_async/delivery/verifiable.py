@@ -34,6 +34,8 @@ class Scope:
     """The most rows that a checksum reads."""
     encoded_columns: frozenset[str] = frozenset()
     """What the handler's `encoded_columns` gave."""
+    server: str = field(default="", repr=False, compare=False)
+    """As in a Batch."""
 
     def checksum_sql(self, table: str, index_hint: str = "FORCE INDEX (PRIMARY)") -> str:
         """Return the source's checksum query for this range, but for another quoted table."""
@@ -86,6 +88,20 @@ class Verifiable(Handler):
     async def other_writers(self, scope: Scope) -> Collection[str]:
         """Return other captures that have written this copy. If any has, repair deletes nothing."""
         return ()
+
+    async def raise_mark(self, scope: Scope, name: str, version: int) -> int | None:
+        """Keep the highest `version` under this name, in a place that is restored with the copy.
+
+        Return what was kept before, which is 0 for a new name or if the copy is gone. This is how
+        a restore of either side is noticed. None says that the copy keeps no marks.
+        """
+        return None
+
+    async def written_after(
+        self, scope: Scope, keys: Sequence[Row], version: int
+    ) -> Sequence[Row] | None:
+        """Return those of the keys whose rows have a higher version. None if that is not known."""
+        return None
 
 
 def _framed(column: Column) -> str:

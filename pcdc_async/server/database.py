@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 _DDL_TIMEOUT = 3600
 _ROWS_A_DELETE = 5000
+SAME_START = 1.5
+"""A server tells its uptime in whole seconds."""
 _TRIES_A_SERVER, _MOST_TRIES = 20, 200
 """Ours is gone once one other has answered so often. That holds for any number of servers."""
 
@@ -55,6 +57,10 @@ class Database:
         """The identity of the one that we use."""
         self.failovers = 0
         """How often we have turned to another server."""
+        self.started_at = 0.0
+        """When that server started, in seconds since 1970 on its own clock."""
+        self.restarts = 0
+        """How often we have seen that change."""
         self.strays = 0
         """How many replies we have taken from another server than the one that we use."""
         self.account = ""
@@ -67,8 +73,8 @@ class Database:
 
     @property
     def detours(self) -> int:
-        """While this stays the same, all replies come from one server."""
-        return self.failovers + self.strays
+        """While this stays the same, all replies come from one run of one server."""
+        return self.failovers + self.strays + self.restarts
 
     async def connect(self) -> None:
         sql = "SELECT CURRENT_USER(), VERSION(), @@lower_case_table_names"
@@ -198,8 +204,19 @@ class Database:
                         continue
                 if is_new:
                     self._turn_to(server)
+                    await self._note_start(session)
                 yield session
                 return
+
+    async def _note_start(self, session: Session) -> None:
+        """A restart may have been on a restored data folder."""
+        now, uptime = await session.run(query("server_start"))
+        started_at = float(now.rows[0][0]) - float(
+            uptime.rows[0][1] if uptime.rows else now.rows[0][0]
+        )
+        if abs(started_at - self.started_at) > SAME_START:
+            self.restarts += bool(self.started_at)
+            self.started_at = started_at
 
     def _turn_to(self, server: str) -> None:
         if self.server not in (None, server):

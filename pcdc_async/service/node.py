@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pcdc_async.comparing.share import Share
 from pcdc_async.config import CaptureSettings, CommitWait, Settings
 from pcdc_async.delivery.calls import Delivery
+from pcdc_async.delivery.destinations import Destinations
 from pcdc_async.delivery.sender import Sender
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.pipeline.turns import Turns
+from pcdc_async.recovery.patrol import Patrol
 from pcdc_async.runtime.memory import PageBudget
 from pcdc_async.runtime.pacing import RateLimit, Timer
 from pcdc_async.sealing.barrier import Barrier
@@ -50,6 +52,9 @@ class Node:
         self.survey = Survey(self.database, self.store, self.watcher, self.timer, self.health)
         self.share = Share(settings.compare_share)
         self.pages = PageBudget(settings.workers)
+        self.patrol = Patrol(lambda: self.database.detours + self.state.failovers)
+        self.destinations = Destinations([])
+        """Of the captures that were last found."""
         self.has_started = False
         self._barriers: dict[tuple[CommitWait, bool], Barrier] = {}
 
@@ -94,7 +99,7 @@ class Capture:
         return self.live_sources.get(track, self.source)
 
     def sender(self, delivery: Delivery) -> Sender:
-        store = self.store
+        store, delivery.server = self.store, lambda: self.source.reader.database.server
         notes = store.notes if self.settings.compare else None
         return Sender(delivery, self.source, store.versions, store.dead_letters, notes)
 

@@ -9,6 +9,7 @@ import structlog
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.delivery.calls import Delivery
+from pcdc_async.delivery.destinations import Destinations
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.pacing import CostPace, wait_for
 from pcdc_async.server.conflicts import config_text
@@ -160,7 +161,7 @@ class Roster:
             log.warning("the table is not captured", capture=skipped.capture, reason=skipped.reason)
         if is_new_config and not found.captures:
             log.warning("no table matches the patterns yet")
-        self._found = found
+        self._found, self._node.destinations = found, Destinations(found.captures)
 
     def _follow(self) -> None:
         """A capture that has changed is stopped, and started again once it has ended."""

@@ -20,6 +20,7 @@ from pcdc_async.service.crew import Crew
 from pcdc_async.service.node import Capture, Node, Sending
 from pcdc_async.service.origins import follow_stamp
 from pcdc_async.service.polling import Polling
+from pcdc_async.service.recovering import Recovering
 from pcdc_async.state.partitions import GiveUp
 
 log = structlog.get_logger()
@@ -52,10 +53,12 @@ class Runner:
             rate_limit=RateLimit(settings.max_rows_per_second, settings.batch_size),
             workers=1 if settings.ordered else node.settings.workers,
         )
+        self._recovering = Recovering(node, capture, self._sending)
         self._crews: set[Crew] = set()
         self._is_stopping = self._has_failed = False
 
     async def __aenter__(self) -> Self:
+        await self._recovering.open()
         await self.delivery.start()
         return self
 
@@ -74,10 +77,12 @@ class Runner:
         empty = EmptyBatches(schema, versions, self.delivery, self._node.health)
         try:
             if self._give_up:
-                await self._run_once(empty)
+                async with in_background(self._recovering.watch.marks.run()):
+                    await self._run_once(empty)
             else:
-                async with in_background(empty.run()):
+                async with in_background(empty.run(), *self._recovering.loops()):
                     await self._keep_running()
+            await self._recovering.watch.close()
         finally:
             self._node.health.forget(self._name)
             self._node.watcher.forget(self._name)
@@ -87,10 +92,11 @@ class Runner:
         with self._crew() as crew:
             await crew.run([], [self._then_stop(empty.send(), crew)])
         await self._poll()
-        if (
-            self.capture.settings.compare
-        ):  # the pass comes last, and so finds only what has no stamp
+        if self.capture.settings.compare:  # it comes last, and so finds only what has no stamp
             await self._compare()
+        if not self._has_failed:
+            with self._crew() as crew:
+                await crew.run([], [self._then_stop(self._recovering.once(), crew)])
 
     async def _keep_running(self) -> None:
         if not self.capture.settings.compare:

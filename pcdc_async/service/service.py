@@ -43,7 +43,7 @@ class Service:
         """Returns False if `--once` could not deliver everything."""
         node, began = self.node, time.monotonic()
         launch = await self._open_when_mysql_answers()
-        loops = [node.watcher.run(), node.survey.run(), node.conflicts.run()]
+        loops = [node.watcher.run(), node.survey.run(), node.conflicts.run(), node.patrol.run()]
         if launch.once_since:
             loops += [self._give_up_on_problems(), self._show_progress(launch.once_since)]
         async with in_background(*loops), asyncio.TaskGroup() as tasks:

@@ -1,15 +1,15 @@
 """Putting together the verification of one capture."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
-from pcdc_async.delivery.calls import Delivery, about
-from pcdc_async.delivery.loading import load_deliveries, load_handler
+from pcdc_async.delivery.calls import Delivery
+from pcdc_async.delivery.destinations import Destinations
+from pcdc_async.delivery.loading import load_deliveries
 from pcdc_async.delivery.verifiable import Verifiable
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.pacing import RateLimit
@@ -29,31 +29,6 @@ from pcdc_async.verify.verification import Verification
 
 class NotVerifiable(SetupError):
     pass
-
-
-class Destinations:
-    """Which of the config's captures share a copy. The copy may not know of them all yet."""
-
-    def __init__(self, captures: Sequence[CaptureSettings]) -> None:
-        self._captures = captures
-        self._by_handler: dict[str, dict[Hashable, list[str]]] = {}
-
-    def sharing(self, capture: CaptureSettings, handler: Verifiable) -> list[str]:
-        kind = capture.handler_name
-        if kind not in self._by_handler:
-            self._by_handler[kind] = self._writers(kind)
-        names = self._by_handler[kind].get(handler.destination(capture.table), [])
-        return [name for name in names if name != capture.name]
-
-    def _writers(self, kind: str) -> dict[Hashable, list[str]]:
-        writers = defaultdict(list)
-        for capture in self._captures:
-            if capture.handler_name == kind:
-                with about(capture.name):
-                    handler = load_handler(capture)
-                if isinstance(handler, Verifiable):
-                    writers[handler.destination(capture.table)].append(capture.name)
-        return writers
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +58,7 @@ class Verifier:
                 'verification. "mysql" does, and so does any subclass of pcdc_async.Verifiable'
             )
         (capture,) = await start(self.node, Mode.ATTACH, [settings], deliveries)
+        began = await self.node.state.now()
         sharers = len(self.running) if settings.name in self.running else 1
         async with delivery.started():
             with contextlib.closing(Suspects()) as suspects:
@@ -95,6 +71,8 @@ class Verifier:
                     sharing = self.destinations.sharing(settings, handler)
                     report |= await verification.repair(sharing)
                 await verification.require_same_columns()
+        if report["equal"]:
+            await capture.store.audits.clear(began)
         return report
 
 

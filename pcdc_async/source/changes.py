@@ -22,6 +22,8 @@ class Changes:
     hard_deletes: bool = False
     key: tuple[Column, ...] = field(default=(), repr=False)
     """The key's columns as the source has them."""
+    last_read: tuple[Key, object] | None = field(default=None, repr=False)
+    """The key and the stamp of the last row that was read for these, if the table has stamps."""
 
     def at(self, places: Sequence[int]) -> "Changes":
         """Some of the changes, by their rising places in `keys`."""

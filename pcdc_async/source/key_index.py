@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.api.rows import rows_at
+from pcdc_async.api.rows import Raw, rows_at
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.failures import ReplyTooLarge
 from pcdc_async.mysql.queries import MARK, query
@@ -86,6 +86,11 @@ class KeyIndex:
             present.update(await self._present(keys[start : start + step]))
         return _gone(self._schema.selection, keys, present)
 
+    async def stamps(self, keys: Sequence[Key]) -> dict[Key, object]:
+        """Of those of a few keys that a row has."""
+        columns, rows = await self._keys_and_stamps(keys)
+        return dict(zip(columns.keys(rows), columns.stamps(rows), strict=True))
+
     async def first_range(self, keys: KeyBounds, most: int) -> tuple[KeyBounds, int]:
         """The start of a range: `most` rows or all of it, and how many that is."""
 
@@ -140,8 +145,12 @@ class KeyIndex:
         return f"NOT ({any_null(self._schema.table.key)})"
 
     async def _present(self, keys: Sequence[Key]) -> list[Key]:
+        columns, rows = await self._keys_and_stamps(keys)
+        return columns.keys(rows)
+
+    async def _keys_and_stamps(self, keys: Sequence[Key]) -> tuple[SelectList, Sequence[Raw]]:
         reply = await self._reader.read(lambda: self._sql(SelectList(self._schema.table), keys))
-        return SelectList(reply.selection.table).keys(reply.rows)
+        return SelectList(reply.selection.table), reply.rows
 
     def _sql(self, columns: SelectList, keys: Sequence[Key]) -> Sql:
         table, name = self._schema.table, self._schema.name.sql

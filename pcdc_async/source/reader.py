@@ -110,3 +110,21 @@ class Reader:
     async def _run(self, purpose: Purpose, sql: str, max_bytes: int | None = None) -> list[Result]:
         table = self.schema.name.sql
         return await self.database.run(purpose, sql, max_bytes=max_bytes, table=table)
+
+
+class BilledReader(Reader):
+    """For long work beside a capture. It leaves the connections for polls alone."""
+
+    def __init__(
+        self, reader: Reader, settings: CaptureSettings, charge: Callable[[float], None]
+    ) -> None:
+        """`charge` gets the seconds of each query."""
+        super().__init__(reader.database, reader.schema, settings)
+        self._poll_seconds, self._charge = self._page_seconds, charge
+
+    async def _run(self, purpose: Purpose, sql: str, max_bytes: int | None = None) -> list[Result]:
+        began = time.monotonic()
+        try:
+            return await super()._run("pages", sql, max_bytes)
+        finally:
+            self._charge(time.monotonic() - began)

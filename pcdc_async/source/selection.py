@@ -15,6 +15,7 @@ from pcdc_async.api.rows import (
     Keys,
     Raw,
     converted,
+    rows_at,
     rows_with,
     values_at,
     with_values_at,
@@ -121,6 +122,8 @@ class Selection(SelectList):
         return with_values_at(raw, self._key[0], row_ids(hashes))
 
     def changes(self, raw: Sequence[Raw]) -> Changes:
+        last = rows_at(raw, [len(raw) - 1]) if raw and self._place else ()
+        last_read = (self.keys(last)[0], self.stamps(last)[0]) if last else None
         upserts = raw = self._marked(raw)
         deletes: Sequence[Raw] = ()
         if self._operation_at is not None:
@@ -131,7 +134,8 @@ class Selection(SelectList):
         if deletes:
             keys = [*keys, *Keys(deletes, self._key)]
         rows, deleted = self._rows(upserts), self._rows(deletes)
-        return Changes(self._key_names, self.columns, keys, rows, deleted, key=self.table.key)
+        names, key = self._key_names, self.table.key
+        return Changes(names, self.columns, keys, rows, deleted, key=key, last_read=last_read)
 
     def hard_deletes(self, keys: Sequence[Key], key: tuple[Column, ...] = ()) -> Changes:
         """`key` has their columns, if those are not the table's key any more."""

@@ -43,9 +43,8 @@ class ChangeSource(Protocol):
 
 
 class Source:
-    def __init__(self, database: Database, settings: CaptureSettings, schema: Schema) -> None:
-        self.schema = schema
-        self.reader = Reader(database, schema, settings)
+    def __init__(self, reader: Reader, settings: CaptureSettings) -> None:
+        self.reader, self.schema = reader, reader.schema
         self.stamps = StampIndex(self.reader)
         self.keys = KeyIndex(self.reader, settings)
 
@@ -53,7 +52,8 @@ class Source:
     async def open(
         cls, database: Database, settings: CaptureSettings, json_as_text: bool = False
     ) -> Self:
-        return cls(database, settings, await Schema.load(database, settings, json_as_text))
+        schema = await Schema.load(database, settings, json_as_text)
+        return cls(Reader(database, schema, settings), settings)
 
     async def page(self, range: Range, after: Position | None, most: int) -> Page:
         def sql(limit: int) -> str:

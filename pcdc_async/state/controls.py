@@ -9,16 +9,14 @@ from typing import Literal
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
-from pcdc_async.mysql.failures import DENIED, Code, DatabaseError
+from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.state.server import StateServer
-from pcdc_async.state.tables import CONTROLS
+from pcdc_async.state.tables import ABSENT, CONTROLS
 
 Mode = Literal["running", "paused", "removed"]
 
 REMOVED = "`pcdc-async remove` has removed it. `resume`, a reload or a new process starts it anew"
-
-_ABSENT = {Code.NO_TABLE, Code.NO_DATABASE, *DENIED}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +56,7 @@ class Controls:
         try:
             await self._change(names, f"mode = '{mode}', restarts = restarts + {restart:d}")
         except DatabaseError as error:
-            if error.code not in _ABSENT:
+            if error.code not in ABSENT:
                 raise
             raise SetupError(
                 f"{self._table} is missing, or this account may not write to it: run `pcdc-async "
@@ -130,5 +128,5 @@ def _unless_absent() -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:
-        if error.code not in _ABSENT:
+        if error.code not in ABSENT:
             raise

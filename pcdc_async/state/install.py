@@ -19,10 +19,13 @@ from pcdc_async.state.on_mysql import SHORT_LOCK_WAIT, OnMySQL
 from pcdc_async.state.server import StateServer
 from pcdc_async.state.sqlite.file import OnSQLite
 from pcdc_async.state.tables import (
+    AUDITS,
     CAPTURES,
     CONTROLS,
     DEAD_LETTERS,
+    GAPS,
     LEDGER_TABLES,
+    OPTIONAL,
     SEQUENCE,
     SOURCE,
     CaptureTables,
@@ -32,7 +35,8 @@ from pcdc_async.state.tables import (
 log = structlog.get_logger()
 
 _SHARED = {
-    name: name.removeprefix("zzz_pcdc_") for name in (SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS)
+    name: name.removeprefix("zzz_pcdc_")
+    for name in (SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS, AUDITS, GAPS)
 }
 _ATTEMPTS = 8
 _ELSEWHERE = (
@@ -70,7 +74,7 @@ class Installer:
         """Whether the tables that a capture cannot do without exist, in a format that we read."""
         formats = await self._formats()
         progress = (tables.progress_name for tables, _ in self._captures)
-        needed = self._kinds.keys() - {CONTROLS}
+        needed = self._kinds.keys() - OPTIONAL
         return formats.keys() >= needed and all(formats[name] for name in progress)
 
     async def plan(self, with_triggers: bool, with_existing: bool = False) -> list[str]:
@@ -107,9 +111,9 @@ class Installer:
                 if error.code in DENIED and not with_triggers and await self.is_installed():
                     log.warning(
                         "this account may not upgrade our tables, so `pause` and the like do not "
-                        "work, loads may go by stamp, and `status` may miss a partition that makes "
-                        "no progress. Run `pcdc-async init` as an account that may, and then "
-                        "restart every daemon"
+                        "work, a restore is not noticed, loads may go by stamp, and `status` may "
+                        "miss a partition that makes no progress. Run `pcdc-async init` as an "
+                        "account that may, and then restart every daemon"
                     )
                     return await self.try_rights()
                 if error.code in (*DENIED, Code.TRIGGER_NEEDS_SUPER):
@@ -159,7 +163,7 @@ class Installer:
                     ) from None
                 if error.code not in DENIED:
                     raise
-                if name != CONTROLS:
+                if name not in OPTIONAL:
                     raise SetupError(f"{error}. Run:\n{self.grants()}") from None
 
     def grants(self) -> str:

@@ -18,16 +18,18 @@ from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.state.server import StateServer
 from pcdc_async.state.store import Store
 from pcdc_async.state.tables import (
+    AUDITS,
     CAPTURES,
     CONTROLS,
     DEAD_LETTERS,
+    GAPS,
     LEDGER_TABLES,
     SEQUENCE,
     SOURCE,
     progress_name,
 )
 
-_WITH_ROWS_OF_CAPTURES = *LEDGER_TABLES, DEAD_LETTERS, CAPTURES
+_WITH_ROWS_OF_CAPTURES = *LEDGER_TABLES, DEAD_LETTERS, AUDITS, GAPS, CAPTURES
 _OF_A_CAPTURE = re.compile("zzz_pcdc_(?:progress|deletes)_(.+)", re.DOTALL)
 _QUOTED = re.compile("`((?:[^`]|``)*)`")
 _ATTEMPTS = 8

@@ -9,6 +9,7 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.text import quote
 from pcdc_async.source.table import Table
+from pcdc_async.state.audits import Audits, OpenNotice, open_notices
 from pcdc_async.state.controls import Controls
 from pcdc_async.state.dead_letters import DeadLetters
 from pcdc_async.state.lease import Leases
@@ -72,6 +73,10 @@ class Store:
         sql = self.state.sql("stored_captures", captures=self.state.table(CAPTURES))
         return dict(await self.state.rows(sql))
 
+    async def open_notices(self) -> dict[str, OpenNotice]:
+        """By capture."""
+        return await open_notices(self.state)
+
     async def ledger_marks(self, captures: Collection[str]) -> tuple[dict[str, Marks], float]:
         """By capture, and the server's seconds for finding them."""
         return await read_marks(self.state, captures)
@@ -97,6 +102,7 @@ class CaptureStore:
         self.notes = Notes(tables)
         self.ledger_lookup = LedgerLookup(tables)
         self.versions = Versions(tables)
+        self.audits = Audits(tables)
         self.dead_letters = DeadLetters(tables)
         self.reports = Reports(tables)
         self.ledger_reports = LedgerReports(tables)

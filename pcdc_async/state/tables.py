@@ -6,6 +6,7 @@ from typing import Any
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
+from pcdc_async.mysql.failures import DENIED, Code
 from pcdc_async.mysql.text import Sql, table_name
 from pcdc_async.source.keys import dump_key, load_key
 from pcdc_async.source.keyset import Position
@@ -18,6 +19,11 @@ from pcdc_async.state.server import StateServer
 SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS = (
     f"zzz_pcdc_{name}" for name in ("sequence", "captures", "dead_letters", "controls")
 )
+AUDITS, GAPS = "zzz_pcdc_audits", "zzz_pcdc_gaps"
+OPTIONAL = {CONTROLS, AUDITS, GAPS}
+"""Captures run without these if the account may not create them."""
+ABSENT = {Code.NO_TABLE, Code.NO_DATABASE, *DENIED}
+"""The errors of a statement on such a table."""
 SOURCE = "zzz_pcdc_source"
 """It exists unless our tables are on the source."""
 LEDGER_TABLES = {f"zzz_pcdc_{kind}": kind for kind in ("ledgers", "ranges", "entries")}
@@ -46,6 +52,8 @@ class CaptureTables:
             "progress": self.progress,
             "captures": state.table(CAPTURES),
             "dead_letters": state.table(DEAD_LETTERS),
+            "audits": state.table(AUDITS),
+            "gaps": state.table(GAPS),
             **ledger_names(state),
             "capture": settings.name,
             "live_track": LIVE.number,

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.state.tables import CAPTURES, CaptureTables
+from pcdc_async.mysql.failures import DatabaseError
+from pcdc_async.mysql.text import Sql
+from pcdc_async.state.tables import ABSENT, CAPTURES, CaptureTables
 
 T = TypeVar("T")
 
+KEPT_GAPS = 50
 _BLOCK = 100
 _BLOCK_SECONDS = 1.0
 
@@ -25,8 +28,20 @@ class Block:
     skips_old_rows: bool = False
 
 
+@dataclass(slots=True)
+class Floor:
+    """What a process knows of the stored floor, which no later version is below."""
+
+    highest: int = 0
+    failovers: int | None = None
+    """How many the state had had when the process last took a version."""
+    on_doubt: Callable[[int], None] = lambda highest: None
+    """It is called with a floor that the state has had, and may have lost."""
+
+
 class Versions:
-    def __init__(self, tables: CaptureTables, block: int = 1) -> None:
+    def __init__(self, tables: CaptureTables, block: int = 1, floor: Floor | None = None) -> None:
+        self.floor = floor or Floor()
         self._tables = tables
         self._block = block
         self._unused: Iterator[int] = iter(())
@@ -42,19 +57,53 @@ class Versions:
     def for_partition(self) -> "Versions":
         """For the pages of one sealed partition. Any version taken after the seal will do, so one
         write takes enough for a second. Under `ordered` they must rise from batch to batch."""
-        return Versions(self._tables, 1 if self._tables.settings.ordered else _BLOCK)
+        return Versions(self._tables, 1 if self._tables.settings.ordered else _BLOCK, self.floor)
 
     async def take(self, count: int) -> Block:
-        sql = self._tables.sql("next_version", count=count)
-        if self._tables.settings.compare:
-            sql = self._tables.sql("next_noted_version", next_version=sql)
-            _, _, taken, _, ledger, _ = await self._tables.state.run(sql)
-            facts = ledger.rows[0] if ledger.rows else ()
-        else:
-            (taken,), facts = await self._tables.state.run(sql), ()
-        if not taken.matched:
+        floor, failovers = self.floor, self._tables.state.failovers
+        known = floor.highest
+        block = await self._take(count, known) if floor.failovers == failovers else None
+        if known and not block:
+            floor.on_doubt(known)
+        if not (block := block or await self._take_over_gap(count)):
             raise SetupError(f"{CAPTURES} has lost this capture's row: restart")
-        return Block(range(taken.insert_id - count + 1, taken.insert_id + 1), *facts)
+        floor.highest, floor.failovers = max(floor.highest, block.versions[-1]), failovers
+        return block
+
+    async def raise_above(self, version: int) -> int:
+        """Returns a version that is higher, even if the clock is behind the one that gave this."""
+        if (taken := (await self.take(1)).versions[0]) > version:
+            return taken
+        await self._tables.rows("raise_floor", version=version)
+        return (await self.take(1)).versions[0]
+
+    async def _take_over_gap(self, count: int) -> Block | None:
+        """sql/audits.sql says why the gap is recorded."""
+        try:
+            block = await self._take(count, 0, self._tables.sql("record_gap", count=count))
+            await self._tables.rows("prune_gaps", kept=KEPT_GAPS)
+        except DatabaseError as error:
+            if error.code not in ABSENT:
+                raise
+            block = await self._take(count, 0)
+        if block and block.versions[0] <= self.floor.highest:
+            await self._tables.rows("raise_floor", version=self.floor.highest)
+            return await self._take(count, 0)
+        return block
+
+    async def _take(self, count: int, known: int, *then: Sql) -> Block | None:
+        """None if the floor is below `known`."""
+        tables = self._tables
+        sql = tables.sql("next_version", count=count, known=known)
+        noting = [tables.sql("note_version", known=known)] * tables.settings.compare
+        if noting or then:
+            statements = Sql(";\n".join([sql, *noting, *then]))
+            results = await tables.state.run(tables.sql("take_versions", statements=statements))
+            taken, ledger = results[2], results[4].rows if noting else ()
+        else:
+            (taken,), ledger = await tables.state.run(sql), ()
+        versions = range(taken.insert_id - count + 1, taken.insert_id + 1)
+        return Block(versions, *(ledger[0] if ledger else ())) if taken.matched else None
 
     async def _take_block(self) -> int:
         self._unused = iter((await self.take(self._block)).versions)

@@ -11,6 +11,7 @@ from pcdc_async.server.database import Database
 from pcdc_async.source.catalog import Catalog, read_catalogs
 from pcdc_async.source.deletes import DeleteLog
 from pcdc_async.source.describing import describe_from
+from pcdc_async.source.reader import Reader
 from pcdc_async.source.schema import Schema
 from pcdc_async.source.source import ChangeSource, Source
 from pcdc_async.source.table import TableName
@@ -66,7 +67,9 @@ async def _open(
     try:
         if catalog:
             table = await describe_from(database, catalog, settings)
-            source = Source(database, settings, Schema(database, settings, table, False))
+            source = Source(
+                Reader(database, Schema(database, settings, table, False), settings), settings
+            )
             if source.schema.triggers:
                 await source.schema.triggers.require(table)
         else:  # this finds out why it was not seen

@@ -28,6 +28,16 @@ class Copy:
     async def other_writers(self, scope: Scope) -> Collection[str]:
         return await self._call(self._handler.other_writers(scope))
 
+    async def raise_mark(self, scope: Scope, name: str, version: int) -> int | None:
+        return await self._call(self._handler.raise_mark(scope, name, version))
+
+    async def written_after(
+        self, scope: Scope, keys: Sequence[Row], version: int
+    ) -> set[str] | None:
+        """Their identities."""
+        found = await self._call(self._handler.written_after(scope, keys, version))
+        return None if found is None else {identity(key, scope.key_columns) for key in found}
+
     async def keys(self, scope: Scope) -> AsyncIterator[dict[str, Row]]:
         pages = self._handler.keys(scope)
         while (page := await self._call(anext(pages, None))) is not None:

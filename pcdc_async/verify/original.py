@@ -50,6 +50,8 @@ class Entry:
     """What the copy should hold: nothing, if `where` or `deleted_when` says so."""
     hash: int
     """Under `compare`: what the ledger has once this row is delivered."""
+    is_deleted: bool
+    """By `deleted_when`."""
 
 
 def identity(row: Row, key_columns: Sequence[str]) -> str:
@@ -108,6 +110,7 @@ class Original:
             condition=self._key.between(keys.after, keys.through),
             limit=limit,
             encoded_columns=self.encoded_columns,
+            server=self._reader.database.server or "",
         )
 
     def delivered(self, keys: Sequence[Key]) -> Sequence[Row]:
@@ -223,6 +226,7 @@ class Original:
         changes, keys = changes or selection.changes(raw), selection.keys(raw)
         rows, _ = (encoded_rows(r, self.encoded_columns) for r in (changes.rows, changes.deleted))
         wanted = dict(zip(changes.keys, rows, strict=False))  # upserts' keys come first
+        deleted = set(changes.keys) - wanted.keys() if changes.deleted else set()
         hashes, stamps = {}, [BEGINNING] * len(keys)
         if self.settings.compare:
             hashes = dict(zip(changes.keys, changes.hashes(), strict=True))
@@ -230,7 +234,7 @@ class Original:
             stamps = [s if isinstance(s, datetime) else BEGINNING for s in selection.stamps(raw)]
         entries = {
             identity(named, self.key_columns): Entry(
-                key, named, stamp, wanted.get(key), hashes.get(key, ABSENT)
+                key, named, stamp, wanted.get(key), hashes.get(key, ABSENT), key in deleted
             )
             for key, named, stamp in zip(keys, self.delivered(keys), stamps, strict=True)
         }

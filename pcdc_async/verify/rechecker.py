@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from pcdc_async.verify.copy import Copy
 from pcdc_async.verify.frontier import Front
 from pcdc_async.verify.original import Original
 from pcdc_async.verify.suspect_rows import LookedUp, SuspectRows
-from pcdc_async.verify.suspects import OPEN, UNDELIVERED, Suspect, Suspects, digest
+from pcdc_async.verify.suspects import OPEN, UNDELIVERED, Suspects, digest
 
 _PAUSE = 0.25
 
@@ -60,18 +60,15 @@ class Rechecker:
         """Returns whether some row needs only another look."""
         is_deciding = False
         await self.rows.find_hashed_keys()
-        for page in self.rows.open_pages():
-            rest: Sequence[Suspect] = page
-            while rest:
-                some = await self.rows.look_up(rest)
-                rest, wanted = some.rest, some.wanted
-                earlier = {s.id: s.digests for s in some.suspects}
-                found = await self.copy.differences(self.original.scope(), wanted, earlier)
-                self.suspects.clear(wanted.keys() - found.keys())
-                is_deciding |= await self.judge.judge(some, found)
-                differing = [s for s in some.suspects if s.id in found]
-                for suspect in differing:
-                    if (entry := some.entries.get(suspect.id)) and entry.row:
-                        suspect.digests.add(digest(entry.row))
-                self.suspects.put(differing)
+        async for some in self.rows.looked_up():
+            wanted = some.wanted
+            earlier = {s.id: s.digests for s in some.suspects}
+            found = await self.copy.differences(self.original.scope(), wanted, earlier)
+            self.suspects.clear(wanted.keys() - found.keys())
+            is_deciding |= await self.judge.judge(some, found)
+            differing = [s for s in some.suspects if s.id in found]
+            for suspect in differing:
+                if (entry := some.entries.get(suspect.id)) and entry.row:
+                    suspect.digests.add(digest(entry.row))
+            self.suspects.put(differing)
         return is_deciding

@@ -32,9 +32,16 @@ class Repairer:
     versions: Versions
 
     async def repair(
-        self, states: Collection[str], may_delete: bool, advance: Callable[[int], object]
+        self,
+        states: Collection[str],
+        may_delete: bool,
+        advance: Callable[[int], object],
+        may_remove: bool = True,
     ) -> None:
-        """Rows that do not read back as they were delivered are open suspects again."""
+        """Rows that do not read back as they were delivered are open suspects again.
+
+        Without `may_remove`, the only deletes are those that `deleted_when` asks for.
+        """
         for page in self.suspects.pages(states):
             self.suspects.put(Suspect(s.id, s.delivered_key, s.key, group=s.group) for s in page)
         # For a hashed key that the source lacks, this search is the read that shows it.
@@ -46,6 +53,8 @@ class Repairer:
                 rest, changes, wanted = some.rest, some.changes, some.wanted
                 if not may_delete:
                     changes = changes.at(range(len(changes.rows)))
+                elif not may_remove:
+                    pass
                 elif some.suspects[0].key:
                     await self._send(self._deletes(some), version, self.sender.send)
                 else:  # a note needs the source's key, and the ledger has no entry to correct

@@ -33,6 +33,14 @@ class SuspectRows:
     def open_pages(self) -> Iterator[list[Suspect]]:
         return self._suspects.pages([OPEN], self._original.keys_at_once)
 
+    async def looked_up(self) -> AsyncIterator[LookedUp]:
+        """All that are open."""
+        for page in self.open_pages():
+            rest: Sequence[Suspect] = page
+            while rest:
+                yield (some := await self.look_up(rest))
+                rest = some.rest
+
     async def look_up(self, suspects: Sequence[Suspect]) -> LookedUp:
         """Some of them: first those with no known key, and then as many as fit in a page."""
         keyed = [s for s in suspects if s.key is not None]

@@ -18,11 +18,12 @@ from pcdc_async.toolkit import (
 )
 from pcdc_plugins.mirror.connections import open_connections
 from pcdc_plugins.mirror.dialect import Dialect, keeps_bytes
+from pcdc_plugins.mirror.marks import raise_mark
 from pcdc_plugins.mirror.reader import Reader, matches
 from pcdc_plugins.mirror.shards import Shard
-from pcdc_plugins.mirror.tables import KEY_CHANGED, NO_TABLE, RECORDS
+from pcdc_plugins.mirror.tables import KEY_CHANGED, NO_TABLE, RECORDS, versions_table
 from pcdc_plugins.mirror.target import DENIED, FULL, Target
-from pcdc_plugins.mirror.values import Row
+from pcdc_plugins.mirror.values import Row, version_keys
 from pcdc_plugins.mirror.writer import DEADLOCK
 from pcdc_plugins.mirror.writers import Writers
 
@@ -136,6 +137,29 @@ class Mirror(Verifiable):
 
     async def other_writers(self, scope: Scope) -> Collection[str]:
         return await (await self._target(scope)).other_writers()
+
+    async def raise_mark(self, scope: Scope, name: str, version: int) -> int:
+        database, mirror = self.options.database, self.options.table or scope.table
+        return await (await self._connections.get()).run(
+            quote(database, mirror),
+            lambda session: raise_mark(session, database, mirror, scope, name, version),
+        )
+
+    async def written_after(self, scope: Scope, keys: Sequence[Row], version: int) -> list[Row]:
+        database, mirror = self.options.database, self.options.table or scope.table
+        rows, names = keys, scope.key_columns
+        if shard := self._shard(scope):
+            rows = [{shard.column_name: shard.name} | key for key in keys]
+            names = shard.column_name, *names
+        spelled = version_keys(rows, names)
+        sql = (
+            f"SELECT row_key FROM {versions_table(database, mirror)} "
+            f"WHERE row_key IN {literal(spelled)} AND precedence > {2 * version + 1}"
+        )
+        connections = await self._connections.get()
+        found = await connections.run(quote(database, mirror), lambda session: session.query(sql))
+        newer = {text.decode() for (text,) in found}
+        return [key for key, text in zip(keys, spelled, strict=True) if text in newer]
 
     async def _target(self, source: Batch | Scope) -> Target:
         connections, shard = await self._connections.get(), self._shard(source)

@@ -23,6 +23,7 @@ from pcdc_plugins.mirror.key_change import (
     refuse_another_source_column,
 )
 from pcdc_plugins.mirror.layout import DOES_NOT_FIT, Layout, definition
+from pcdc_plugins.mirror.marks import forget_marks
 from pcdc_plugins.mirror.shards import Shard, ShardColumns, merge
 from pcdc_plugins.mirror.tables import (
     Record,
@@ -114,7 +115,8 @@ class _Follower:
         table = await self._describe()
         if not table.columns:
             if record:
-                log.warning("the mirror is gone: making it again; replay fills it", mirror=self.sql)
+                log.warning("the mirror is gone: making it again", mirror=self.sql)
+                await forget_marks(self.session, self.database, self.name)
             await self._create_table()
             table, record = await self._describe(), None
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from pcdc_async import Batch, Column, Scope, SetupError
-from pcdc_async.toolkit import DatabaseError, Session, literal, quote, table_name
+from pcdc_async.toolkit import SERVER_SQL, DatabaseError, Session, literal, quote, table_name
 
 FORMAT = 1
 RECORDS = "zzz_pcdc_mirrors"
@@ -123,13 +123,19 @@ def same_key_sql(table: Table, record: Record) -> str:
 async def refuse_the_source(
     session: Session, database: str, name: str, source: Batch | Scope
 ) -> None:
-    """A table of the source's name, on the server that holds its progress, is the source."""
+    """A table of the source's name is the source, or a replica or the primary of it, if its server
+    is the source's or holds the capture's progress."""
     has_same_name = (database.lower(), name.lower()) == (
         source.database.lower(),
         source.table.lower(),
     )
     if not has_same_name or await read_record(session, database, name):
         return
+    ((server,),) = await session.query(SERVER_SQL)
+    if server == source.server:
+        raise SetupError(
+            f"{quote(database, name)} would be mirrored onto itself: set another url or table"
+        )
     progress = table_name("zzz_pcdc_progress_", source.capture)
     for (schema,) in await session.query(
         f"SELECT table_schema FROM information_schema.tables WHERE table_name = {literal(progress)}"

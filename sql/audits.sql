@@ -1,0 +1,96 @@
+-- Noticing that something has gone back in time, and repairing the copy. docs/backups.md has the rules.
+--
+-- Versions follow the clock, so the first one after a restore hides that the floor went back. A process
+-- that does not know the floor therefore records the gap that it jumps. No version in a gap was given
+-- by this state, so whoever has one got it from a past that the state has lost.
+
+-- name: record_gap
+INSERT INTO {gaps} (capture, after_version, before_version)
+SELECT capture, @pcdc_last, version - {count} + 1 FROM {captures} WHERE capture = {capture}
+
+-- name: prune_gaps
+-- The newest ones stay.
+DELETE FROM {gaps} WHERE capture = {capture} AND id <= (
+  SELECT id FROM (SELECT id FROM {gaps} WHERE capture = {capture} ORDER BY id DESC LIMIT 1 OFFSET {kept}) AS old)
+
+-- name: raise_floor
+-- Under `compare`, the ledger takes this for deliveries that it has no notes of, which they are.
+UPDATE {captures} SET version = GREATEST(version, {version}) WHERE capture = {capture}
+
+-- name: register_audit
+INSERT INTO {audits} (capture, mark_name, verified_at, lock_expire_time, created_at, updated_at)
+VALUES ({capture}, {mark_name}, UTC_TIMESTAMP(6), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6))
+ON DUPLICATE KEY UPDATE mark_name = mark_name
+
+-- name: read_audit
+SELECT id, mark_name, mark, birth, landmarks, reason, needs_person, position IS NOT NULL,
+  TIMESTAMPDIFF(MICROSECOND, verified_at, UTC_TIMESTAMP(6)) / 1e6, {is_free}
+FROM {audits} WHERE capture = {capture}
+
+-- name: read_past
+-- The floor is read first, so the gap that has raised it is there too.
+SELECT version FROM {captures} WHERE capture = {capture};
+SELECT after_version, before_version FROM {gaps} WHERE capture = {capture} ORDER BY id DESC LIMIT {kept};
+{birth}
+
+-- name: birth
+-- A dump that is loaded creates our tables anew.
+SELECT CONCAT(({whoami}), '|', CREATE_TIME) FROM information_schema.TABLES
+WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME = {name}
+
+-- name: store_evidence
+UPDATE {audits} SET mark = GREATEST(mark, {version}), birth = {birth}, landmarks = {landmarks}
+WHERE capture = {capture}
+
+-- name: notice
+-- It ends the lease of a pass, since that pass may have compared rows before they went back.
+-- An open notice keeps its surplus rows, unless the new one knows better which those are.
+UPDATE {audits}
+SET surplus_after = CASE WHEN reason IS NULL OR surplus_after IS NULL THEN {surplus_after}
+    WHEN {surplus_after} IS NULL THEN surplus_after
+    WHEN {may_delete} AND NOT may_delete THEN {surplus_after}
+    ELSE LEAST(surplus_after, {surplus_after}) END,
+  may_delete = IF(reason IS NOT NULL AND {surplus_after} IS NULL, may_delete, {may_delete}),
+  reason = {reason}, noticed_at = UTC_TIMESTAMP(6), needs_person = {needs_person}, mark = 0, position = NULL,
+  claim = NULL, lock_expire_time = UTC_TIMESTAMP(6), error_counter = 0, last_error = NULL
+WHERE capture = {capture}
+
+-- name: clear_notice
+UPDATE {audits} SET reason = NULL, needs_person = FALSE, position = NULL, claim = NULL, last_error = NULL
+WHERE capture = {capture} AND reason IS NOT NULL AND noticed_at <= {before}
+
+-- name: open_notices
+SELECT capture, reason, noticed_at, needs_person, last_error, {is_free},
+  TIMESTAMPDIFF(MICROSECOND, GREATEST(updated_at, COALESCE(noticed_at, updated_at)), UTC_TIMESTAMP(6)) / 1e6
+FROM {audits} WHERE reason IS NOT NULL OR last_error IS NOT NULL LIMIT {limit}
+
+-- A term on a pass. It is renewed, failed and released by the statements of sql/leases.sql.
+
+-- name: claim_audit
+-- It asks again whether the pass is due, so that two nodes do not make one after the other.
+UPDATE {audits}
+SET worker_id = {worker_id}, node = {node}, claim = {claim}, updated_at = UTC_TIMESTAMP(6),
+  lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND
+WHERE id = {id} AND {is_free} AND ((reason IS NOT NULL AND NOT needs_person) OR {is_routine_due});
+SELECT position, reason, surplus_after, may_delete FROM {audits} WHERE id = {id}
+
+-- name: is_routine_due
+(position IS NOT NULL OR verified_at NOT BETWEEN UTC_TIMESTAMP(6) - INTERVAL {micros} MICROSECOND
+                                         AND UTC_TIMESTAMP(6) + INTERVAL 1 SECOND)
+
+-- name: checkpoint_audit
+UPDATE {audits} SET position = {position}, error_counter = 0, last_error = NULL, updated_at = UTC_TIMESTAMP(6)
+WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
+
+-- name: finish_audit
+UPDATE {audits}
+SET reason = {reason}, needs_person = {reason} IS NOT NULL, noticed_at = IF({reason} IS NULL, NULL, COALESCE(noticed_at, UTC_TIMESTAMP(6))),
+  position = NULL, verified_at = UTC_TIMESTAMP(6), claim = NULL, lock_expire_time = UTC_TIMESTAMP(6),
+  attempted_since = NULL, error_counter = 0, last_error = NULL, updated_at = UTC_TIMESTAMP(6)
+WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
+
+-- On the source.
+
+-- name: table_birth
+SELECT {mark} CAST(CREATE_TIME AS CHAR), AUTO_INCREMENT FROM information_schema.TABLES
+WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name}
