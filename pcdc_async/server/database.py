@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -57,6 +57,8 @@ class Database:
         """How often we have turned to another server."""
         self.strays = 0
         """How many replies we have taken from another server than the one that we use."""
+        self.admit: Callable[[Session, str], Awaitable[None]] | None = None
+        """Gets each session and its server before we use them, and raises to refuse the server."""
         self.account = ""
         """Who we are, as a GRANT names it."""
         self.is_mariadb = self._ignores_case = False
@@ -196,6 +198,8 @@ class Database:
                     if others[server] < _TRIES_A_SERVER and others.total() < _MOST_TRIES:
                         session.driver.close()
                         continue
+                if self.admit:
+                    await self.admit(session, server)
                 if is_new:
                     self._turn_to(server)
                 yield session

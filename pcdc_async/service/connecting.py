@@ -5,4 +5,5 @@ from pcdc_async.service.node import Node
 
 async def connect(node: Node) -> None:
     await node.state.connect()
+    await node.guard.watch()
     await node.database.connect()

@@ -23,6 +23,7 @@ from pcdc_async.service.survey import Survey
 from pcdc_async.source.deletes import DeleteLog
 from pcdc_async.source.source import ChangeSource, Source
 from pcdc_async.state.controls import Control
+from pcdc_async.state.identity.guard import SourceGuard
 from pcdc_async.state.lease import Leases
 from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.state.opening import elsewhere
@@ -42,6 +43,7 @@ class Node:
         if settings.state:
             self.state = elsewhere(settings.state)
         self.store = Store(self.state, settings.mysql.state_database)
+        self.guard = SourceGuard(self.database, self.state)
         self.timer = Timer(settings.poll_interval)
         self.health = Health(settings)
         self.watcher = Watcher(self.database, self.clock, self.timer, self.health)

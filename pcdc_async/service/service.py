@@ -12,6 +12,7 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.delivery.loading import load_deliveries
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.tasks import in_background
+from pcdc_async.service.identity import recording_source
 from pcdc_async.service.member import Launch
 from pcdc_async.service.node import Node
 from pcdc_async.service.roster import Roster
@@ -46,7 +47,7 @@ class Service:
         loops = [node.watcher.run(), node.survey.run(), node.conflicts.run()]
         if launch.once_since:
             loops += [self._give_up_on_problems(), self._show_progress(launch.once_since)]
-        async with in_background(*loops), asyncio.TaskGroup() as tasks:
+        async with recording_source(node), in_background(*loops), asyncio.TaskGroup() as tasks:
             running = tasks.create_task(self.roster.run())
             for member in list(self.roster.members.values()):
                 if not member.settings.is_matched:

@@ -9,6 +9,7 @@ from pcdc_async.config import CaptureSettings
 from pcdc_async.delivery.calls import Delivery, about
 from pcdc_async.delivery.loading import load_deliveries
 from pcdc_async.service.discovery import base_tables, require_database
+from pcdc_async.service.identity import claim_state
 from pcdc_async.service.node import Capture, Node
 from pcdc_async.service.origins import record_origins
 from pcdc_async.service.secret_columns import follow_secret_columns, refuse_unknown_secrets
@@ -46,7 +47,7 @@ async def set_up_patterns(
 ) -> None:
     if patterns := [entry for entry in entries if entry.is_pattern]:
         await _check_server(node, patterns)
-        await _install(Installer(node.state, patterns), mode)
+        await _install(node, Installer(node.state, patterns), mode)
     for entry in patterns if mode is Mode.RUN else ():
         await refuse_unknown_secrets(node, entry, found, may_store=True)
         if entry.start == "now":
@@ -85,7 +86,7 @@ async def start(
         polled = [s for s, source in opened if source.schema.table.has_stamp or s.hard_deletes]
         await _check_server(node, [settings for settings in polled if not settings.is_matched])
     await asyncio.gather(*(deliveries[s.name].check() for s in chosen if s.name in deliveries))
-    await _install(installer, mode)
+    await _install(node, installer, mode)
 
     captures = []
     for settings, source in opened:
@@ -100,9 +101,10 @@ async def start(
     return captures
 
 
-async def _install(installer: Installer, mode: Mode) -> None:
+async def _install(node: Node, installer: Installer, mode: Mode) -> None:
     if mode is Mode.RUN:
         await installer.apply(with_triggers=False)
+        await claim_state(node)
     elif mode is Mode.CHECK:
         await installer.validate()
 

@@ -1,0 +1,1 @@
+"""Which source the state belongs to, if our tables are not on that source."""
