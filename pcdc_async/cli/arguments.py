@@ -95,6 +95,8 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     )
     verify.add_argument("--repair", action="store_true", help="repair the rows that differ")
     verify.add_argument("--json", action="store_true")
+    state = add("state", "work on the state as a whole", "adopt")
+    state.add_argument("action", choices=["adopt"], help="let it belong to the configured source")
     demo = add("demo", "start a throwaway MySQL, and show its changes arriving", "--seconds 60")
     demo.add_argument("--seconds", type=float, default=20, help="how long to write; default: 20")
 
