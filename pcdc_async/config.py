@@ -1,5 +1,6 @@
 """The keys of pcdc.toml. docs/configuration.md describes each."""
 
+import os
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
@@ -87,7 +88,12 @@ class StateFileSettings(_Section):
         path = url.removeprefix(_SQLITE)
         if path in (url, "", ":memory:") or path.endswith("/") or not path.isprintable():
             raise ValueError(f"must be {_SQLITE}relative.db or {_SQLITE}/absolute/path.db")
-        return f"{_SQLITE}{Path(path).absolute()}"
+        if path.startswith("~"):
+            raise ValueError(f"~ is not expanded: write {_SQLITE}${{HOME}}/pcdc.db")
+        if "?" in path:
+            raise ValueError("takes no parameters after the file's name")
+        # Processes that reach the file by different links must find each other beside it.
+        return f"{_SQLITE}{os.path.realpath(path)}"
 
     @property
     def path(self) -> Path:

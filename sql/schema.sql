@@ -154,6 +154,10 @@ WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME IN {names}
 SELECT COLUMN_NAME FROM information_schema.COLUMNS
 WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME = {name} ORDER BY ORDINAL_POSITION
 
+-- name: our_primary_key
+SELECT COLUMN_NAME FROM information_schema.STATISTICS
+WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME = {name} AND INDEX_NAME = 'PRIMARY' ORDER BY SEQ_IN_INDEX
+
 -- name: delete_some
 DELETE FROM {table} WHERE {rows} LIMIT {limit}
 

@@ -77,14 +77,18 @@ CREATE TABLE IF NOT EXISTS {entries} ( /* pcdc-async format 1 */
 CREATE INDEX IF NOT EXISTS pcdc_range ON {entries} (capture, range_id, file_at)
 
 -- name: sqlite_state_tables
-SELECT name, SUBSTR(sql, INSTR(sql, '( /* ') + 5) FROM sqlite_master
-WHERE type = 'table' AND name COLLATE NOCASE IN {names}
+-- The functions given_name and stored_name are those of dialect.py.
+SELECT given_name(name), SUBSTR(sql, INSTR(sql, '( /* ') + 5) FROM sqlite_master
+WHERE type = 'table' AND IF(INSTR(name, '^'), given_name(name), name) IN {names}
 
 -- name: sqlite_our_tables
-SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'zzz_pcdc_*'
+SELECT given_name(name) FROM sqlite_master WHERE type = 'table' AND name GLOB 'zzz_pcdc_*'
 
 -- name: sqlite_our_columns
-SELECT name FROM pragma_table_info({name})
+SELECT name FROM pragma_table_info(stored_name({name}))
+
+-- name: sqlite_our_primary_key
+SELECT name FROM pragma_table_info(stored_name({name})) WHERE pk ORDER BY pk
 
 -- name: sqlite_unique_number
 INSERT INTO {sequence} DEFAULT VALUES;

@@ -20,9 +20,11 @@ from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.logs import configure_logging
 from pcdc_async.runtime.tasks import first_error
 from pcdc_async.service.node import Node
+from pcdc_async.state.server import StateLost
 
 EXIT_OK, EXIT_FAILED = 0, 1
 _LAST_WAIT = 3
+_NEED_NO_STATE = "run", "init", "check"
 
 
 def main() -> NoReturn:
@@ -43,7 +45,8 @@ def main() -> NoReturn:
 
 
 async def _command(arguments: argparse.Namespace) -> bool:
-    module = import_module(f"pcdc_async.cli.commands.{arguments.command.replace('-', '_')}")
+    name = f"state_{arguments.action}" if arguments.command == "state" else arguments.command
+    module = import_module(f"pcdc_async.cli.commands.{name.replace('-', '_')}")
     if arguments.command == "demo":
         return bool(await module.main(arguments))
     settings = read_config(arguments.config)
@@ -52,6 +55,8 @@ async def _command(arguments: argparse.Namespace) -> bool:
     sys.path += [str(folder), str(Path.cwd())]  # for "module:attribute"
     node = Node(settings)
     try:
+        if name not in _NEED_NO_STATE:
+            await node.state.require_existing()
         return bool(await module.main(node, arguments))
     finally:
         node.close()
@@ -59,7 +64,7 @@ async def _command(arguments: argparse.Namespace) -> bool:
 
 def _report(error: BaseException) -> int:
     error = first_error(error)
-    if isinstance(error, SetupError | DatabaseError):
+    if isinstance(error, SetupError | DatabaseError | StateLost):
         print(f"pcdc-async: {error}", file=sys.stderr)
     elif not isinstance(error, KeyboardInterrupt | BrokenPipeError):
         structlog.get_logger().critical("a task has died", exc_info=error)

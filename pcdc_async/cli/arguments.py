@@ -95,6 +95,17 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     )
     verify.add_argument("--repair", action="store_true", help="repair the rows that differ")
     verify.add_argument("--json", action="store_true")
+    state = add("state", "work on the place where our tables are", "move sqlite:///pcdc.db")
+    actions = state.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    def add_action(name: str, meaning: str) -> argparse.ArgumentParser:
+        """Its module is `commands/state_<name>.py`."""
+        return actions.add_parser(name, help=meaning, description=meaning, parents=[anywhere])
+
+    move = add_action("move", "copy the state to another store, while no daemon runs")
+    move.add_argument(
+        "url", type=_text, metavar="URL", help="sqlite:///FILE, mysql://..., or the word `source`"
+    )
     demo = add("demo", "start a throwaway MySQL, and show its changes arriving", "--seconds 60")
     demo.add_argument("--seconds", type=float, default=20, help="how long to write; default: 20")
 

@@ -53,7 +53,8 @@ class Planner:
         self._must_list.set()
         self._is_changed = self._must_file = True
         self._is_altered = self._has_more = self._is_urgent = False
-        self._written_at: datetime | None = None
+        self._written_at: float | None = None
+        """On the monotonic clock, since the source's and the state's may differ."""
         self._changed_at = BEGINNING
         self._doubted_version = self._due_ranges = self._detours = 0
         self._list_again_at = 0.0
@@ -63,7 +64,8 @@ class Planner:
         """Before any work. The first pass covers all that this shows."""
         self._hints.may_be_altered(news.hint, news.now)
         self._hints.may_be_written(news.hint, news.now)
-        self._written_at = news.hint.updated_at if news.hint else None
+        if news.now and news.hint and news.hint.updated_at:
+            self._written_at = time.monotonic() - (news.now - news.hint.updated_at).total_seconds()
         self._detours = news.detours
 
     def on_news(self, news: News) -> None:
@@ -166,7 +168,7 @@ class Planner:
         self._must_list.clear()
         try:
             await self._catch_up()
-            due = await self._due()
+            asked_at, due = time.monotonic(), await self._due()
             found = await self._ledger.due_ranges(due, limit := _LISTED + 2 * self._workers)
             if found.signature != key_signature(self._schema.table, self._settings):
                 await self._follow_key()
@@ -183,7 +185,8 @@ class Planner:
         next_due = found.oldest_read_at + timedelta(seconds=self._settings.compare_every)
         wait = 0 if found.any_due else (next_due - due.now).total_seconds()
         self._list_again_at = time.monotonic() + wait
-        if written_at := self._written_at:  # while no process was running
+        if self._written_at is not None:  # while no process was running
+            written_at = due.now + timedelta(seconds=self._written_at - asked_at)
             self._written_at = None
             self._is_urgent |= written_at + timedelta(seconds=1) > found.oldest_read_at
         if not (found.any_due or self._is_changed):

@@ -53,6 +53,16 @@ class Node:
         self.has_started = False
         self._barriers: dict[tuple[CommitWait, bool], Barrier] = {}
 
+    @property
+    def state_warning(self) -> str | None:
+        """Once connected. It is no error, since an address of replicas may lead to the primary."""
+        if self.state.source or not self.state.is_on(self.database):
+            return None
+        return (
+            "[state] leads to the source server itself. So we do write to that server, and a "
+            "restore of it takes the state back too"
+        )
+
     def close(self) -> None:
         self.database.close()
         self.state.close()

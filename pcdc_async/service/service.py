@@ -43,6 +43,8 @@ class Service:
         """Returns False if `--once` could not deliver everything."""
         node, began = self.node, time.monotonic()
         launch = await self._open_when_mysql_answers()
+        if node.state_warning:
+            log.warning(node.state_warning)
         loops = [node.watcher.run(), node.survey.run(), node.conflicts.run()]
         if launch.once_since:
             loops += [self._give_up_on_problems(), self._show_progress(launch.once_since)]

@@ -82,9 +82,7 @@ class Installer:
         formats = await self._formats()
         for name, kind in self._kinds.items():
             if with_existing or name not in formats:
-                table = {kind: state.table(name)}
-                comment = (CURRENT if kind == "progress" else FIRST).comment
-                statements.append(state.sql(f"create_{kind}", format=comment, **table))
+                statements.append(create_sql(state, name, kind))
         for tables, triggers in self._captures:
             recorded = formats.get(tables.progress_name, CURRENT)
             if not recorded or recorded < CURRENT:
@@ -127,8 +125,7 @@ class Installer:
     async def validate(self) -> None:
         """Like `apply`, but changes nothing."""
         statements = await self.plan(with_triggers=False)
-        if isinstance(self._state, OnSQLite):
-            await self._state.require_right_to_create()
+        if isinstance(self._state, OnSQLite):  # connecting has checked the rights
             return await self.try_rights()
         for statement in [] if await self.is_installed() else statements:
             try:
@@ -235,6 +232,11 @@ class Installer:
             f"{hosted * (error.code == Code.TRIGGER_NEEDS_SUPER)}Have a DBA run this:\n\n"
             f"{script(statements)}\n{self.grants()}"
         )
+
+
+def create_sql(state: StateServer, name: str, kind: str) -> str:
+    comment = (CURRENT if kind == "progress" else FIRST).comment
+    return state.sql(f"create_{kind}", format=comment, **{kind: state.table(name)})
 
 
 def script(statements: Sequence[str]) -> str:

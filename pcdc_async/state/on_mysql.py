@@ -1,10 +1,12 @@
 """Our tables on a MySQL server: the source, or another one."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
 from pcdc_async.mysql.drivers import Result
+from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, literal, quote
 from pcdc_async.server.budget import timed_results, timed_sql
@@ -30,6 +32,9 @@ class OnMySQL(StateServer):
     def failovers(self) -> int:
         return self.database.failovers
 
+    def is_on(self, database: Database) -> bool:
+        return self.database.server == database.server
+
     async def connect(self) -> None:
         if not self.source:
             await self.database.connect()
@@ -53,16 +58,29 @@ class OnMySQL(StateServer):
         return datetime.fromisoformat(text)
 
     async def run(self, sql: str, purpose: Purpose = "state") -> list[Result]:
-        return await self.database.run(purpose, sql)
+        with self._named_in_errors():
+            return await self.database.run(purpose, sql)
 
     async def run_timed(self, sql: str, purpose: Purpose = "state") -> tuple[float, list[Result]]:
         return timed_results(await self.run(timed_sql(sql), purpose))
 
     async def define(self, sql: str) -> None:
-        await self.database.define(f"{SHORT_LOCK_WAIT}; {sql}")
+        with self._named_in_errors():
+            await self.database.define(f"{SHORT_LOCK_WAIT}; {sql}")
 
     async def ask_each(self, selects: Mapping[K, Sql]) -> dict[K, list[tuple[Any, ...]]]:
         return await ask_each(self.database, selects)
 
     async def now(self) -> datetime:
         return (await self._clock.read()).utc
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        """A server's own errors do not say which server it is, and people would try the source."""
+        try:
+            yield
+        except DatabaseError as error:
+            if self.source or not error.is_from_server:
+                raise
+            message = f"the state's server says: {error.message}"
+            raise DatabaseError(error.code, message, timed_out=error.timed_out) from None

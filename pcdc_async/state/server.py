@@ -23,6 +23,10 @@ Purpose = Literal["state", "polls"]
 _ROWS_A_DELETE = 5000
 
 
+class StateLost(Exception):
+    """The file was removed or replaced while this process had it open. Only a new start helps."""
+
+
 class StateServer(ABC):
     name: str
     """For messages."""
@@ -35,8 +39,15 @@ class StateServer(ABC):
         """How often a new connection has led to another server."""
         return 0
 
+    def is_on(self, database: Database) -> bool:
+        """Whether our tables are on that server, which is connected."""
+        return False
+
     @abstractmethod
     async def connect(self) -> None: ...
+
+    async def require_existing(self) -> None:  # noqa: B027
+        """For a command that must not take a wrong path for a state that is still empty."""
 
     @abstractmethod
     def close(self) -> None: ...

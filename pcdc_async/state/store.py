@@ -130,12 +130,14 @@ class CaptureStore:
         if not (
             self._tables.settings.compare and stored.lower().startswith(f"{self._table}.".lower())
         ):
+            state = self._tables.state
             old, new = (name.removesuffix(".``") for name in (stored, source))
             raise SetupError(
                 f"{self.progress.name} holds progress through {old}, but "
                 f"capture {self._tables.settings.name!r} now reads {new}. "
                 "To start anew, run `pcdc-async reset`, or give the capture another name. If only "
-                "the name of the table or column has changed, run: "
+                "the name of the table or column has changed, run"
+                f"{'' if state.source else f' this in {state.name}'}: "
                 f"{self._tables.sql('change_source', source=source)};"
             )
 

@@ -110,7 +110,16 @@ class Inspector:
             names = {table for some in tables.values() for table in some}
             hints = (await read_statistics(self._database, names)).hints
             kept -= {i for i in every if i.writes.may_have_come(tables[i], hints, now.utc)}
+        if not self._store.state.source:  # the source's statistics then say nothing of progress
+            kept -= await self._progressed(kept)
         return [inspection for inspection in every if inspection not in kept]
+
+    async def _progressed(self, quiet: set[Inspection]) -> set[Inspection]:
+        known = {i.settings.name: i.quiet.settled for i in quiet if i.quiet and i.is_installed}
+        stores = {i.settings.name: i.opened.store for i in quiet if i.settings.name in known}
+        reports = {name: store.reports for name, store in stores.items() if store}
+        found = await self._store.overview.settled(reports, known)
+        return {i for i in quiet if found.get(i.settings.name) != known.get(i.settings.name)}
 
     async def _open(self, some: list[Inspection]) -> None:
         opened = await open_all(self._database, self._store, [i.settings for i in some])

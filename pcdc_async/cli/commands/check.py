@@ -35,6 +35,8 @@ async def main(node: Node, arguments: Namespace) -> bool:
         if startable and await Installer(node.state, startable).plan(with_triggers=False):
             lines += [""] * (len(examined) > 1)
             lines += ["The first run will create or upgrade our tables. `init --print` shows how."]
+    if not node.state.source:
+        lines += [f"The state is kept in {node.state.name}.", *filter(None, [node.state_warning])]
     findings = (finding for each in examined for finding in each.errors + each.warnings)
     lines += remedy_script(remedy for finding in findings for remedy in finding.remedies)
     print("\n".join(lines).lstrip("\n"), flush=True)

@@ -32,6 +32,10 @@ _SWITCHED_OFF = (
 )
 _RUN_ELSEWHERE = "this config has no such capture, but another process runs it: leave its state"
 _WITHOUT_STATE = "these triggers are ours, but their capture's state is gone: drop them"
+_OF_STATE_ON_SOURCE = (
+    "these triggers belong to state on the source, which this config does not use, and their notes "
+    "grow for ever. Unless another config uses them, run `pcdc-async remove NAME` without [state]"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +104,9 @@ async def _triggers_without_state(
     any_notes = notes_table(schema, "").sql.removesuffix("`")
     known = {trigger for each in inventory.captures.values() for trigger in each.triggers}
     wanted = {name for c in captures if c.hard_deletes for name in trigger_names(schema, c.name)}
+    words = _WITHOUT_STATE if node.state.source else _OF_STATE_ON_SOURCE
     return [
-        Unused(quote(database, name), _WITHOUT_STATE)
+        Unused(quote(database, name), words)
         for database, name, body in await node.database.rows("polls", query("our_triggers"))
         if any_notes in body and name not in wanted and quote(database, name) not in known
     ]

@@ -47,13 +47,24 @@ def literal(value: object) -> Sql:
     match value:
         case Sql():
             return value
-        case str():  # SQLite has no escape for a NUL
+        case str() if value.isprintable():
+            return Sql("'" + value.replace("'", "''") + "'")
+        case str():  # SQLite has no escape for a NUL, and no value may begin a line
             return Sql(f"CAST(X'{value.encode(errors='backslashreplace').hex()}' AS TEXT)")
         case datetime():
             return Sql(f"({(value - EPOCH) // MICROSECOND})")
         case list() | tuple():
             return Sql("(" + ", ".join(map(literal, value)) + ")")
     return text.literal(value)
+
+
+def stored_name(table: str) -> str:
+    """SQLite takes `Orders` and `orders` for one table, so each capital gets a mark."""
+    return re.sub("[A-Z^]", r"^\g<0>", table)
+
+
+def given_name(stored: str) -> str:
+    return re.sub(r"\^(.)", r"\1", stored)
 
 
 @cache

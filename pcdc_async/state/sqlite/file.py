@@ -1,8 +1,6 @@
 """Our tables in an SQLite file, for any number of processes on one host."""
 
 import asyncio
-import contextlib
-import os
 import re
 import sqlite3
 from collections.abc import Mapping
@@ -17,6 +15,7 @@ from pcdc_async.mysql.text import Sql, quote
 from pcdc_async.state.server import K, Purpose, StateServer
 from pcdc_async.state.sqlite import dialect
 from pcdc_async.state.sqlite.connection import Connection
+from pcdc_async.state.sqlite.location import Location
 from pcdc_async.state.sqlite.presence import LockedFiles
 
 _OLDEST = 3, 35
@@ -30,46 +29,32 @@ class OnSQLite(StateServer):
     presence: LockedFiles
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.name, self._location = str(path), Location(path)
         self.presence = LockedFiles(path.with_name(f"{path.name}-nodes"))
-        self._writer = Connection(path, writes=True)
-        self._readers = {purpose: Connection(path, writes=False) for purpose in ("state", "polls")}
+        self._writer = Connection(self._location, writes=True)
+        self._readers = {p: Connection(self._location, writes=False) for p in ("state", "polls")}
 
     async def connect(self) -> None:
         if sqlite3.sqlite_version_info < _OLDEST:
             raise SetupError(
                 f"state in a file needs SQLite 3.35, and this Python has {sqlite3.sqlite_version}"
             )
+        await asyncio.to_thread(self._location.require_usable)
+        await self.run("SELECT 1")  # which refuses a file that is not ours
+
+    async def require_existing(self) -> None:
+        await asyncio.to_thread(self._location.require_existing)
 
     def close(self) -> None:
         for connection in self._writer, *self._readers.values():
             connection.close()
         self.presence.close()
 
-    async def exists(self) -> bool:
-        return await asyncio.to_thread(os.path.exists, self.path)
-
-    async def create(self) -> None:
-        """An empty file is an empty database. It holds keys, so only its owner may read it."""
-        try:
-            # Closing any other descriptor of an existing file would release SQLite's locks.
-            with contextlib.suppress(FileExistsError):
-                await asyncio.to_thread(self.path.touch, 0o600, exist_ok=False)
-        except OSError as error:
-            raise SetupError(f"cannot create the state in {self.path}: {error.strerror}") from None
-
-    async def require_right_to_create(self) -> None:
-        if not await asyncio.to_thread(os.access, self.path.parent, os.W_OK | os.X_OK):
-            raise SetupError(
-                f"cannot keep the state in {self.path}: its folder is missing, or this user may "
-                "not write to it"
-            )
-
     def table(self, name: str) -> Sql:
-        return quote(name)
+        return quote(dialect.stored_name(name))
 
     def fold(self, table: str) -> str:
-        return table.encode().lower().decode()  # SQLite ignores the case of ASCII letters only
+        return table
 
     def literal(self, value: object) -> Sql:
         return dialect.literal(value)
@@ -87,7 +72,7 @@ class OnSQLite(StateServer):
         return await (self._writer if _WRITE.search(sql) else self._readers[purpose]).run(sql)
 
     async def define(self, sql: str) -> None:
-        await self.create()
+        await asyncio.to_thread(self._location.create)
         await self._writer.run(sql)
 
     async def ask_each(self, selects: Mapping[K, Sql]) -> dict[K, list[tuple[Any, ...]]]:

@@ -11,12 +11,17 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.server.presence import Others, Presence
+from pcdc_async.state.sqlite.location import give_to_owner_of_folder
+
+T = TypeVar("T")
 
 
 class LockedFiles(Presence):
@@ -26,47 +31,65 @@ class LockedFiles(Presence):
         self._own = folder / f"{os.getpid()}-{secrets.token_hex(4)}.lock"
         self._lock: BinaryIO | None = None
         self._shown: dict[str, str] | None = None
+        self._publishing, self._is_closed = threading.Lock(), False
 
     def close(self) -> None:
-        if self._lock:
-            _remove(self._own)
-            self._lock.close()
-        self._lock = self._shown = None
+        with self._publishing:
+            self._is_closed = True
+            self._release()
 
     async def others(self) -> Others:
-        return await asyncio.to_thread(self._others)
+        return await self._in_thread(self._others)
 
     async def _show(self) -> Others:
-        if self._shown != (wanted := dict(self.configs)):
-            try:
-                await asyncio.to_thread(self._publish, wanted)
-            except OSError as error:
-                raise SetupError(f"cannot write to {self._folder}: {error.strerror}") from None
-            self._shown = wanted
+        await self._in_thread(partial(self._publish, dict(self.configs)))
         return await self.others()
 
     async def _where(self, others: Others, configs: Mapping[str, str | None]) -> dict[str, str]:
         found = {}
         for file, holder in others.items() if configs else ():
-            shown = await asyncio.to_thread(_listed, self._folder / str(file))
+            shown = await self._in_thread(partial(_listed, self._folder / str(file)))
             for name, config in configs.items():
                 if name in shown and (not config or shown[name] != _digest(config)):
                     found[name] = holder
         return found
 
-    def _publish(self, configs: Mapping[str, str]) -> None:
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(work)
+        except OSError as error:
+            raise SetupError(f"cannot use {self._folder}: {error.strerror}") from None
+
+    def _publish(self, configs: dict[str, str]) -> None:
         """A file gets its name only when it is complete, or locked."""
         draft = self._own.with_suffix(".draft")
-        if not self._lock:
-            self._folder.mkdir(exist_ok=True)
-            self._lock = draft.open("wb")
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-            draft.replace(self._own)
-        draft.write_text(json.dumps({name: _digest(text) for name, text in configs.items()}))
-        draft.replace(self._own.with_suffix(".json"))
+        with self._publishing:  # the thread of a cancelled call runs on
+            if self._is_closed:
+                return
+            if not self._own.exists():  # at first, or if somebody has cleaned up
+                with contextlib.suppress(FileExistsError):
+                    self._folder.mkdir()
+                    give_to_owner_of_folder(self._folder)
+                self._release()
+                self._lock = draft.open("wb")
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
+                give_to_owner_of_folder(draft)
+                draft.replace(self._own)
+            if configs != self._shown:
+                draft.write_text(json.dumps({name: _digest(c) for name, c in configs.items()}))
+                give_to_owner_of_folder(draft)
+                draft.replace(self._own.with_suffix(".json"))
+                self._shown = configs
+
+    def _release(self) -> None:
+        if self._lock:
+            _remove(self._own)
+            self._lock.close()
+        self._lock = self._shown = None
 
     def _others(self) -> Others:
-        locks = (path for path in self._folder.glob("*.lock") if path != self._own)
+        files = self._folder.iterdir() if self._folder.exists() else ()
+        locks = (path for path in files if path.suffix == ".lock" and path != self._own)
         return {p.name: f"process id {p.name.partition('-')[0]}" for p in locks if _is_held(p)}
 
 
