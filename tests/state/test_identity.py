@@ -80,7 +80,7 @@ def twin(db, other_server):
 async def test_another_database_is_refused_until_it_is_adopted(pcdc, shop, new_database, store):
     state = new_database().url if store == "mysql" else None
     configure(pcdc, state=state)
-    assert "holds no state" in (await pcdc.run("state", "adopt", code=REFUSED)).stderr
+    assert "there is no state" in (await pcdc.run("state", "adopt", code=REFUSED)).stderr
     await pcdc.run("--once")
     staging = make(new_database(), "test")
     configure(pcdc, database=staging.name, state=state)
@@ -148,6 +148,15 @@ async def test_missing_damaged_and_newer_facts(pcdc, shop):
     assert "damaged record" in (await pcdc.run("--once", code=REFUSED)).stderr
     await pcdc.run("state", "adopt")
     assert facts(pcdc) == before
+
+
+async def test_state_that_is_moved_off_the_source_knows_it_at_once(pcdc, shop, new_database):
+    pcdc.configure(compare=True)
+    await pcdc.run("--once")
+    assert "nothing to adopt" in (await pcdc.run("state", "adopt", code=REFUSED)).stderr
+    await pcdc.run("state", "move", "sqlite:///pcdc.db")
+    configure(pcdc, database=make(new_database(), "test").name)
+    assert "was made for" in (await pcdc.run("--once", code=REFUSED)).stderr
 
 
 async def test_a_first_start_that_is_refused_does_not_take_the_state(pcdc, shop, new_database):

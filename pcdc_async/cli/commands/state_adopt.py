@@ -17,7 +17,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
     await state.connect()
     await node.database.connect()
     if not await node.guard.stored.has_table():
-        raise SetupError(f"there is nothing to adopt: {state.name} holds no state")
+        raise SetupError(f"there is no state in {state.name}, and so nothing to adopt")
     for entry in node.settings.capture:
         await require_database(node, entry)
     await record_source(node, anew=True)
