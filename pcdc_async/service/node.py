@@ -25,6 +25,7 @@ from pcdc_async.service.survey import Survey
 from pcdc_async.source.deletes import DeleteLog
 from pcdc_async.source.source import ChangeSource, Source
 from pcdc_async.state.controls import Control
+from pcdc_async.state.identity.guard import SourceGuard
 from pcdc_async.state.lease import Leases
 from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.state.opening import elsewhere
@@ -44,6 +45,7 @@ class Node:
         if settings.state:
             self.state = elsewhere(settings.state)
         self.store = Store(self.state, settings.mysql.state_database)
+        self.guard = SourceGuard(self.database, self.state)
         self.timer = Timer(settings.poll_interval)
         self.health = Health(settings)
         self.watcher = Watcher(self.database, self.clock, self.timer, self.health)
@@ -57,6 +59,16 @@ class Node:
         """Of the captures that were last found."""
         self.has_started = False
         self._barriers: dict[tuple[CommitWait, bool], Barrier] = {}
+
+    @property
+    def state_warning(self) -> str | None:
+        """Once connected. It is no error, since an address of replicas may lead to the primary."""
+        if self.state.source or not self.state.is_on(self.database):
+            return None
+        return (
+            "[state] leads to the source server itself. So we do write to that server, and a "
+            "restore of it takes the state back too"
+        )
 
     def close(self) -> None:
         self.database.close()

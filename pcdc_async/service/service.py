@@ -12,6 +12,7 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.delivery.loading import load_deliveries
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.tasks import in_background
+from pcdc_async.service.identity import recording_source
 from pcdc_async.service.member import Launch
 from pcdc_async.service.node import Node
 from pcdc_async.service.roster import Roster
@@ -43,10 +44,12 @@ class Service:
         """Returns False if `--once` could not deliver everything."""
         node, began = self.node, time.monotonic()
         launch = await self._open_when_mysql_answers()
+        if node.state_warning:
+            log.warning(node.state_warning)
         loops = [node.watcher.run(), node.survey.run(), node.conflicts.run(), node.patrol.run()]
         if launch.once_since:
             loops += [self._give_up_on_problems(), self._show_progress(launch.once_since)]
-        async with in_background(*loops), asyncio.TaskGroup() as tasks:
+        async with recording_source(node), in_background(*loops), asyncio.TaskGroup() as tasks:
             running = tasks.create_task(self.roster.run())
             for member in list(self.roster.members.values()):
                 if not member.settings.is_matched:
