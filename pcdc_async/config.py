@@ -408,6 +408,14 @@ class Settings(FileSettings):
             names.add("" if capture.is_pattern else capture.name.lower())
         return self
 
+    @property
+    def allows_many_servers(self) -> bool:
+        """Whether the source's address may lead to several servers. Comparing mends what was read
+        from one that is behind, but our tables must be in one place."""
+        state = self.state
+        is_beside = isinstance(state, StateServerSettings) and state.address == self.mysql.address
+        return bool(state) and not is_beside and all(c.compare for c in self.capture)
+
 
 def _with_defaults(keys: Any, defaults: dict[str, Any]) -> Any:
     """A capture that says which tables it is about takes no other kind from the defaults."""

@@ -26,6 +26,7 @@ _WANTED: dict[str, str | int] = {
     "system_versioning_asof": Sql("DEFAULT"),
     "query_cache_type": "OFF",
     "use_secondary_engine": "OFF",
+    "aurora_read_replica_read_committed": "OFF",  # with it, a reader may skip or repeat a row
     # These decide whether a page is read along its index, and sent without delay.
     "range_optimizer_max_mem_size": 8 * 2**20,
     "optimizer_max_sel_arg_weight": 32000,

@@ -45,6 +45,7 @@ class Clock:
         self._database = database
         self._sql = query("clock", server_offset=query("server_offset", utc=Sql("UTC_TIMESTAMP()")))
         self._last: tuple[Reading, float] | None = None
+        self._strays = 0
         self._repeated: dict[tuple[datetime, tzinfo | None], RepeatedHour | None] = {}
         self.read = SharedCall(self._read)
 
@@ -80,7 +81,7 @@ class Clock:
         return utc + await self.offset_at(utc, to)
 
     async def _read(self) -> Reading:
-        asked = time.monotonic()
+        asked, strays = time.monotonic(), self._database.strays
         ((utc, offset),) = await self._database.rows("polls", self._sql)
         stepped_back = timedelta(0)
         if self._last:
@@ -89,10 +90,12 @@ class Clock:
             passed = asked - answered
             missing = last.utc + timedelta(seconds=passed) - utc
             is_step = missing.total_seconds() > _JITTER + _SLEW * passed
+            # Servers that take turns to answer have different clocks, and none of them has stepped.
+            is_step &= self._database.strays == self._strays
             # The two round trips hide some of the step, which is therefore rounded up by a second.
             stepped_back = last.stepped_back + (missing + timedelta(seconds=1)) * is_step
         reading = Reading(utc, timedelta(seconds=offset), stepped_back, self._database.failovers)
-        self._last = reading, time.monotonic()
+        self._last, self._strays = (reading, time.monotonic()), strays
         return reading
 
 

@@ -57,6 +57,8 @@ class Database:
         """How often we have turned to another server."""
         self.strays = 0
         """How many replies we have taken from another server than the one that we use."""
+        self.has_met_others = False
+        """Whether a connection or a reply has come from another server, with `may_be_many`."""
         self.account = ""
         """Who we are, as a GRANT names it."""
         self.is_mariadb = self._ignores_case = False
@@ -178,6 +180,7 @@ class Database:
     def _check_server(self, session: Session, server: str) -> None:
         if self.may_be_many:
             self.strays += server != self.server
+            self.has_met_others |= server != self.server
         elif server != self._server_of[session]:
             raise self.split_error()
         elif server != self.server:
@@ -193,6 +196,7 @@ class Database:
                 server = self._server_of[session]
                 if self.may_be_many and (self.server or self._preferred) not in (None, server):
                     others[server] += is_new
+                    self.has_met_others |= self.server is not None
                     if others[server] < _TRIES_A_SERVER and others.total() < _MOST_TRIES:
                         session.driver.close()
                         continue

@@ -13,7 +13,8 @@ from pcdc_async.server.database import Database, Purpose
 Kind = Literal["primary", "replica", "read-only", "cluster node", "unknown"]
 Replication = Literal["running", "connecting", "stopped"]
 
-_CHOOSE_AGAIN_AFTER = 60.0
+_CHOOSE_AGAIN_AFTER = 300.0
+"""Choosing is rare, since each statement that is denied costs a connection."""
 _WORST_FIRST: tuple[Replication, ...] = "stopped", "connecting", "running"
 _GROUP_APPLIER, _GROUP_RECOVERY = "group_replication_applier", "group_replication_recovery"
 GROUP_CHANNELS = {_GROUP_APPLIER, _GROUP_RECOVERY}
@@ -45,8 +46,8 @@ class _Channel:
 class RoleReader:
     """A reading is two statements in one packet."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, purpose: Purpose = "polls") -> None:
+        self._database, self._purpose = database, purpose
         self._sql = self._way = ""
         self._chosen_at = float("-inf")
 
@@ -63,18 +64,18 @@ class RoleReader:
 
     async def _choose(self) -> None:
         database = self._database
-        role, in_cluster = await role_question(database, "polls")
+        role, in_cluster = await role_question(database, self._purpose)
         ways = ["replica_by_status", "replica_by_old_status"]
         # Only the performance schema shows the channel of a group.
         ways.insert(0 if in_cluster else len(ways), "replica_by_workers")
         ways = ["replica_by_mariadb_status"] if database.is_mariadb else ways
-        self._way = await first_allowed(database, "polls", [*ways, "may_see_threads"]) or ""
+        self._way = await first_allowed(database, self._purpose, [*ways, "may_see_threads"]) or ""
         name = "replica_by_threads" if self._way == "may_see_threads" else self._way
         self._sql = f"{role};\n{query(name, in_cluster=in_cluster)}" if name else role
         self._chosen_at = time.monotonic()
 
     async def _read(self) -> Role:
-        role, *found = await self._database.run("polls", self._sql)
+        role, *found = await self._database.run(self._purpose, self._sql)
         ((is_read_only, cluster),) = role.rows
         rows = found[0].rows if found else ()
         others = [row for row in rows if GROUP_CHANNELS.isdisjoint(row)]
@@ -112,6 +113,10 @@ def _channel(way: str, row: Sequence[Any]) -> _Channel:
         row = row[_BEFORE_THOSE[way] :]
         receiver, applier, lag = row[_RECEIVER], row[_APPLIER], row[_SECONDS_BEHIND]
         error = row[_APPLIER_ERROR] or row[_RECEIVER_ERROR]
+        # Azure's replicas get their log another way. Elsewhere, a replica whose receiver has
+        # stopped knows its lag only until it has applied what it had received.
+        if receiver == "No" and lag is not None and not error:
+            receiver = "Yes"
     else:
         return _Channel(None)
     states = {receiver.lower(), applier.lower()}

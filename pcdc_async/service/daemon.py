@@ -22,7 +22,7 @@ from pcdc_async.service.startup import Mode, start, start_patterns
 
 log = structlog.get_logger()
 
-_SHARED_KEYS = "workers", "poll_interval", "compare_share", "http"
+_SHARED_KEYS = "workers", "poll_interval", "compare_share", "http", "allows_many_servers"
 """With `[mysql]` and `[state]`, these make the parts that all captures share. A change restarts
 all captures."""
 

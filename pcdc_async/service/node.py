@@ -18,6 +18,7 @@ from pcdc_async.server.clock import Clock
 from pcdc_async.server.conflicts import Conflicts
 from pcdc_async.server.database import Database
 from pcdc_async.server.health import Health
+from pcdc_async.server.replica_guard import ReplicaGuard
 from pcdc_async.server.watcher import Watcher
 from pcdc_async.service.survey import Survey
 from pcdc_async.source.deletes import DeleteLog
@@ -36,9 +37,12 @@ class Node:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.database = Database(settings.mysql, settings.workers)
+        self.database = Database(settings.mysql, settings.workers, settings.allows_many_servers)
         self.clock = Clock(self.database)
-        self.state: StateServer = OnMySQL(self.database, self.clock, is_source=True)
+        # With commit_wait = "none" and no comparing, our tables may be on a replica.
+        is_guarded = any(c.compare or c.commit_wait != "none" for c in settings.capture)
+        self.guard = ReplicaGuard(self.database) if is_guarded and not settings.state else None
+        self.state: StateServer = OnMySQL(self.database, self.clock, True, self.guard)
         if settings.state:
             self.state = elsewhere(settings.state)
         self.store = Store(self.state, settings.mysql.state_database)

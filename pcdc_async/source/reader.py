@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pcdc_async.api.rows import Raw
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.drivers import Result
-from pcdc_async.mysql.failures import DatabaseError, ReplyTooLarge
+from pcdc_async.mysql.failures import Code, DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.queries import MARK
 from pcdc_async.runtime import metrics
 from pcdc_async.server.budget import Budget, timed_results, timed_sql
@@ -21,6 +21,8 @@ from pcdc_async.source.selection import Selection
 PAGE_BYTES = 4 * 2**20
 """What a page aims at. One that passes four times this is dropped, and read again in fewer rows."""
 _PAGE_ROWS = 25_000
+_MOST_SHAPES = 10
+"""A read gives up for now if the table has changed so often during it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,7 @@ class Reader:
     ) -> Reply:
         """Read rows, and prove in the same packet that no column was added or changed meanwhile."""
         schema = self.schema
-        while True:
+        for _ in range(_MOST_SHAPES):
             selection = await schema.current()
             packet = (
                 f"{sql()};\nSELECT {MARK} {schema.name.fingerprint_sql}, {schema.trigger_count_sql}"
@@ -85,6 +87,11 @@ class Reader:
             if proof.rows[0] == (selection.table.fingerprint, schema.expected_triggers):
                 return Reply(selection, read.rows, read.reply_size, seconds)
             await schema.refresh()
+        raise DatabaseError(
+            Code.TABLE_CHANGED,
+            f"the columns of {schema.name.sql} differ from one statement to the next, as when "
+            "several replicas answer and only some have applied an ALTER",
+        )
 
     async def read_what_fits(
         self, sql: Callable[[int], str], most: int, timed: bool = False

@@ -11,6 +11,7 @@ from pcdc_async.server.budget import timed_results, timed_sql
 from pcdc_async.server.clock import Clock
 from pcdc_async.server.database import Database
 from pcdc_async.server.presence import NamedLocks
+from pcdc_async.server.replica_guard import ReplicaGuard
 from pcdc_async.state.server import K, Purpose, StateServer
 from pcdc_async.state.unions import ask_each
 
@@ -19,8 +20,10 @@ SHORT_LOCK_WAIT = "SET SESSION lock_wait_timeout = 1"
 
 
 class OnMySQL(StateServer):
-    def __init__(self, database: Database, clock: Clock, is_source: bool) -> None:
-        self.database, self._clock = database, clock
+    def __init__(
+        self, database: Database, clock: Clock, is_source: bool, guard: ReplicaGuard | None = None
+    ) -> None:
+        self.database, self._clock, self._guard = database, clock, guard
         self.schema = database.settings.state_database
         self.source = database if is_source else None
         self.name = quote(self.schema) + f" at {database.settings.address}" * (not is_source)
@@ -53,12 +56,16 @@ class OnMySQL(StateServer):
         return datetime.fromisoformat(text)
 
     async def run(self, sql: str, purpose: Purpose = "state") -> list[Result]:
+        if self._guard:
+            await self._guard.before(sql)
         return await self.database.run(purpose, sql)
 
     async def run_timed(self, sql: str, purpose: Purpose = "state") -> tuple[float, list[Result]]:
         return timed_results(await self.run(timed_sql(sql), purpose))
 
     async def define(self, sql: str) -> None:
+        if self._guard:
+            await self._guard.require_no_replica()
         await self.database.define(f"{SHORT_LOCK_WAIT}; {sql}")
 
     async def ask_each(self, selects: Mapping[K, Sql]) -> dict[K, list[tuple[Any, ...]]]:
