@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pcdc_async.config import Settings
 from pcdc_async.status.freshness import add_estimates
 from pcdc_async.status.inspection import Finding
-from pcdc_async.status.model import Status
+from pcdc_async.status.model import SourceStatus, Status
 from pcdc_async.status.passes import Passes
 from pcdc_async.status.verdict import Circumstances, is_load_advancing, judge, time_limit_of
 
@@ -35,7 +35,9 @@ class Assessor:
     def __init__(self) -> None:
         self._load_advanced_at = -math.inf
 
-    def assess(self, cases: Sequence[Case], settings: Settings) -> None:
+    def assess(
+        self, cases: Sequence[Case], settings: Settings, source: SourceStatus | None = None
+    ) -> None:
         """Sets the state, the reasons and the estimates of each case's status."""
         now, interval = time.monotonic(), settings.poll_interval
         demands = {}
@@ -52,6 +54,7 @@ class Assessor:
             add_estimates(case.status, passes)
             given = Circumstances(
                 poll_interval=interval,
+                source=source,
                 is_paused=case.is_paused,
                 is_read=case.finding.is_read,
                 stalls=case.stalls,

@@ -6,7 +6,7 @@ is then read by itself.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,13 +18,18 @@ from pcdc_async.mysql.text import Sql
 from pcdc_async.server.budget import SEE_UNCOMMITTED
 from pcdc_async.server.clock import Clock, Reading
 from pcdc_async.server.database import Database
+from pcdc_async.server.role import Role, RoleReader
 from pcdc_async.state.overview import Settled
 from pcdc_async.state.store import Store
 from pcdc_async.state.unions import ask_each
 from pcdc_async.status.inspection import Finding, Inspection, Quiet
+from pcdc_async.status.model import SourceStatus, Status
 from pcdc_async.status.opening import Opened, open_all
+from pcdc_async.status.source import describe_source
 
 _LEDGER_SHARE_OF_A_CORE = 0.02
+_ROLE_HOLDS_FOR = 60.0
+"""If the server shows no replication, and so has no lag to follow."""
 _ALONE_AT_ONCE = 2
 """So that a reading cannot take all of the connections."""
 _SHOWN_AGAIN, _SHOWN_FOR = 100, 300
@@ -49,6 +54,15 @@ class Inspector:
             _LEDGER_SHARE_OF_A_CORE, database.settings.query_timeout
         )
         self._turns = asyncio.Semaphore(_ALONE_AT_ONCE)
+        self._roles = RoleReader(database)
+        self._role: Role | None = None
+        self._role_due_at, self._detours = float("-inf"), 0
+
+    def source(self, statuses: Iterable[Status], is_answering: bool = True) -> SourceStatus:
+        """As the last survey has found it."""
+        role = self._role if is_answering else None
+        lacks_barrier = any(status.lacks_barrier for status in statuses)
+        return describe_source(self._database, self._store.state, role, lacks_barrier)
 
     def finding(self, subject: Subject) -> Finding | None:
         """The last one."""
@@ -62,6 +76,7 @@ class Inspector:
         every = [self._inspection(subject) for subject in subjects]
         suspects = {subject.settings.name for subject in subjects if subject.is_suspect}
         try:
+            await self._read_role()
             now, state = await self._clock.read(), self._store.state
             state_now = now.utc if state.source else await state.now()
             due = await self._due(every, suspects, now)
@@ -85,6 +100,20 @@ class Inspector:
     def fail(self, subjects: Sequence[Subject], error: str) -> None:
         for subject in subjects:
             self._inspection(subject).fail(error)
+
+    async def _read_role(self) -> None:
+        detours = self._database.detours
+        if time.monotonic() < self._role_due_at and detours == self._detours:
+            return
+        try:
+            self._role = await self._roles.read()
+        except DatabaseError as error:
+            self._role, self._role_due_at = None, float("-inf")
+            if error.transient:
+                raise
+        else:
+            pause = 0 if self._role.replication else _ROLE_HOLDS_FOR
+            self._role_due_at, self._detours = time.monotonic() + pause, detours
 
     def _inspection(self, subject: Subject) -> Inspection:
         name, known = subject.settings.name, self._inspections.get(subject.settings.name)

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from msgspec import UNSET, Struct, UnsetType
 
 from pcdc_async.sealing.samples import Blocker
+from pcdc_async.server.role import Kind, Replication
 
 State = Literal["ok", "paused", "new", "behind", "stalled", "broken"]
 Method = Literal["timestamp", "compare", "both"]
@@ -18,6 +19,27 @@ class SkippedTable(Struct):
 
     table: str
     reason: str
+
+
+class SourceStatus(Struct, kw_only=True):
+    """The server that all captures read, and where their state is."""
+
+    address: str
+    kind: Kind | None = None
+    """None if it could not be read."""
+    cluster: str | None = None
+    replication: Replication | None = None
+    lag_seconds: float | None = None
+    error_number: int | None = None
+    is_one_of_several: bool
+    state: str
+    is_state_on_source: bool
+    notes: list[str] = []
+    """The same in words."""
+
+    @property
+    def may_lag(self) -> bool:
+        return self.kind in ("replica", "read-only", "cluster node")
 
 
 class BlockedBy(Struct):
@@ -148,6 +170,11 @@ class Status(Struct):
     def has_backlog(self) -> bool:
         """With no stamp, the only rows that are known to wait are those of a load or a trigger."""
         return self.method != "compare" or self.backlog_rows > 0
+
+    @property
+    def lacks_barrier(self) -> bool:
+        """Whether it is left to comparing to find late commits."""
+        return self.method == "both" and self.guarantee == "none"
 
     @property
     def is_stalled(self) -> bool:

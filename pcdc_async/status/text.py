@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pcdc_async.status.model import RANGE, Failure, Holder, SkippedTable, Status
+from pcdc_async.status.model import RANGE, Failure, Holder, SkippedTable, SourceStatus, Status
+from pcdc_async.status.source import source_lines
 from pcdc_async.status.verdict import WORST_FIRST, counted, duration
 
 _FEW = 20
@@ -14,11 +15,15 @@ _FAILURES_SHOWN = _NAMES_SHOWN = 5
 _HEADINGS = "CAPTURE", "STATE", "LAG", "BACKLOG", "PENDING", "FAILING", "DEAD", "GUARANTEE"
 
 
-def lines(statuses: Sequence[Status], skipped: Sequence[SkippedTable]) -> Iterator[str]:
-    return map(_printable, _lines(statuses, skipped))
+def lines(
+    statuses: Sequence[Status], skipped: Sequence[SkippedTable], source: SourceStatus | None = None
+) -> Iterator[str]:
+    return map(_printable, _lines(statuses, skipped, source))
 
 
-def _lines(statuses: Sequence[Status], skipped: Sequence[SkippedTable]) -> Iterator[str]:
+def _lines(
+    statuses: Sequence[Status], skipped: Sequence[SkippedTable], source: SourceStatus | None
+) -> Iterator[str]:
     ranked = sorted(
         statuses, key=lambda s: (WORST_FIRST.index(s.state), not (s.reasons or s.loads))
     )
@@ -43,6 +48,8 @@ def _lines(statuses: Sequence[Status], skipped: Sequence[SkippedTable]) -> Itera
         for table in skipped:
             by_reason.setdefault(table.reason, []).append(table.table)
         yield from ("", "skipped:", *(f"  {_listed(ts)}: {why}" for why, ts in by_reason.items()))
+    if source:
+        yield from source_lines(source)
     if not is_few:
         counts = Counter(status.state for status in ranked)
         summary = ", ".join(f"{count:,} {state}" for state, count in counts.items())

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pcdc_async.config import CaptureSettings
-from pcdc_async.status.model import RANGE, BlockedBy, Comparison, Slowest, State, Status
+from pcdc_async.status.model import (
+    RANGE,
+    BlockedBy,
+    Comparison,
+    Slowest,
+    SourceStatus,
+    State,
+    Status,
+)
 
 WORST_FIRST: tuple[State, ...] = ("broken", "stalled", "behind", "new", "paused", "ok")
 _FAR_AHEAD = 60
@@ -19,6 +27,7 @@ class Circumstances:
     """What bears on a capture's state beside its own figures."""
 
     poll_interval: float
+    source: SourceStatus | None = None
     is_paused: bool = False
     is_read: bool = True
     stalls: Sequence[str] = ()
@@ -47,7 +56,9 @@ def judge(status: Status, settings: CaptureSettings, given: Circumstances) -> No
         found += _comparison_findings(status, status.comparison, time_limit, is_queued)
     found += [("stalled", stall) for stall in given.stalls if stall != status.error]
     if not any(state in ("broken", "stalled") for state, _ in found):
-        found += _unexplained_lag(status, time_limit, is_queued)
+        found += _unexplained_lag(status, time_limit, is_queued, given.source)
+    if given.source:
+        found += _source_findings(given.source, time_limit)
     if given.age > _UNREAD_AFTER:
         age = duration(given.age)
         found.append(
@@ -159,6 +170,30 @@ def _comparison_findings(
         )
 
 
+def _source_findings(source: SourceStatus, time_limit: float) -> Iterator[tuple[State, str]]:
+    if fault := not_replicating(source):
+        yield "behind", f"{fault}, so newer writes do not reach us"
+    elif source.lag_seconds and source.lag_seconds > time_limit:
+        name = "this node of the cluster" if source.cluster else "the replica"
+        yield "behind", f"{name} lags by {duration(source.lag_seconds)}"
+
+
+def not_replicating(source: SourceStatus) -> str | None:
+    error = f" (error {source.error_number})" if source.error_number else ""
+    if source.replication == "stopped":
+        return f"replication has stopped{error}"
+    if source.replication == "connecting":
+        return f"the replica cannot reach its primary{error}"
+    return None
+
+
+def _may_have_just_come(lag: float, time_limit: float, source: SourceStatus | None) -> bool:
+    """Whether a row with a stamp of this age may have reached the source only a moment ago."""
+    if not (source and source.may_lag) or not_replicating(source):
+        return False
+    return source.lag_seconds is None or lag <= source.lag_seconds + time_limit
+
+
 def _turn_seconds(status: Status) -> float:
     """A node that waits for its `compare_share` writes nothing meanwhile, but is not idle."""
     return status.comparison.turn_seconds if status.comparison else 0
@@ -173,17 +208,26 @@ def _no_progress(noun: str, slowest: Slowest) -> str:
 
 
 def _unexplained_lag(
-    status: Status, time_limit: float, is_queued: bool
+    status: Status, time_limit: float, is_queued: bool, source: SourceStatus | None
 ) -> Iterator[tuple[State, str]]:
     lag, idle = status.live_lag_seconds or 0, status.idle_seconds or 0
-    has_work = lag > time_limit or status.pending_partitions or status.loads
-    idle_limit = time_limit + (0 if lag > time_limit else _turn_seconds(status))
+    # With `compare`, an overdue comparison still shows that no daemon is running.
+    may_be_new = bool(status.comparison) and _may_have_just_come(lag, time_limit, source)
+    has_waited = lag > time_limit and not may_be_new
+    has_work = has_waited or status.pending_partitions or status.loads
+    idle_limit = time_limit + (0 if has_waited else _turn_seconds(status))
     # A worker renews its lease, so one that is merely slow never looks idle.
     if has_work and idle > idle_limit and not is_queued:
         yield (
             "stalled",
             f"changes are waiting, and no node has worked on this capture for {duration(idle)}: "
             "check that a daemon is running, and read its log",
+        )
+    elif lag > time_limit and may_be_new:
+        yield (
+            "behind",
+            f"the oldest undelivered change is {duration(lag)} old, which includes the time that "
+            "it took to reach this server",
         )
     elif lag > time_limit:
         nodes = ", ".join(sorted({lease.node for lease in status.leases}))

@@ -1,4 +1,4 @@
-"""The metrics that come from a status, and so are the same on every node."""
+"""The metrics that come from a status. Those of captures are the same on every node."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
@@ -6,7 +6,7 @@ from operator import attrgetter
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from pcdc_async.status.model import Status
+from pcdc_async.status.model import SourceStatus, Status
 from pcdc_async.web.monitor import View
 
 _FIGURES = {
@@ -43,6 +43,7 @@ class Gauges(Collector):
             lambda s: s.blocked_by is not None,
         )
         yield self._skipped()
+        yield from _of_source(self._view.source)
         # A figure that could not be read is left out: a zero would say that all is well.
         known = [s for s in statuses if not s.error and s.capture not in self._view.unread]
         for name, meaning in _FIGURES.items():
@@ -61,6 +62,21 @@ class Gauges(Collector):
         ):
             gauge.add_metric(labels, 1)
         return gauge
+
+
+def _of_source(source: SourceStatus) -> Iterator[GaugeMetricFamily]:
+    """These describe the server that this process reads. What is not known is left out."""
+    if source.kind:
+        meaning = "1 for the kind of the source, and for whether our state is on it"
+        info = GaugeMetricFamily("pcdc_source_info", meaning, labels=["kind", "state"])
+        info.add_metric([source.kind, "source" if source.is_state_on_source else "elsewhere"], 1)
+        yield info
+    if source.replication:
+        meaning, runs = "1 if the source's replication runs", source.replication == "running"
+        yield GaugeMetricFamily("pcdc_source_replicating", meaning, runs)
+    if source.lag_seconds is not None:
+        meaning = "How far the source is behind its primary"
+        yield GaugeMetricFamily("pcdc_source_lag_seconds", meaning, source.lag_seconds)
 
 
 def _gauge(

@@ -14,7 +14,7 @@ from pcdc_async.source.matching import Skipped
 from pcdc_async.status.assessing import Assessor, Case
 from pcdc_async.status.inspection import Finding
 from pcdc_async.status.inspector import Inspector, Subject
-from pcdc_async.status.model import Status
+from pcdc_async.status.model import SourceStatus, Status
 from pcdc_async.status.reading import blank
 from pcdc_async.web.history import SAMPLE_EVERY, History, Point, is_pass_due, point
 from pcdc_async.web.lineup import Entry, Lineup
@@ -40,6 +40,7 @@ class View:
     """The captures that have no figures yet."""
     is_starting: bool
     """Until each capture of the process's start has been tried and read."""
+    source: SourceStatus
 
 
 class Monitor:
@@ -147,9 +148,10 @@ class Monitor:
                 failure.error = entry.without_row_values(failure.error)
             if entry.running:
                 entry.running.add_to(case.status)
-        self._assessor.assess(cases, lineup.settings)
         statuses = [case.status for case in cases]
-        return View(statuses, lineup.skipped, points, unread, self._is_starting)
+        source = self._inspector.source(statuses, is_answering=not self._silence.error)
+        self._assessor.assess(cases, lineup.settings, source)
+        return View(statuses, lineup.skipped, points, unread, self._is_starting, source)
 
 
 def _is_read(entry: Entry) -> bool:

@@ -100,6 +100,12 @@ function drawStates(rows) {
   document.title = `${summary || "no capture"} · pcdc-async`;
 }
 
+function drawSource(notes) {
+  const list = document.querySelector("#source");
+  if (list.textContent === notes.join("")) return; // a reader may have selected the text
+  list.replaceChildren(...notes.map((note) => element("li", { textContent: note })));
+}
+
 function draw() {
   if (!page) return;
   const rows = allRows();
@@ -122,6 +128,7 @@ function draw() {
   setText(document, "#shown", rows.length && !matching.length ? "Nothing matches" : count);
   document.querySelector("#more").hidden = shown.length === matching.length;
   setText(document, "#node", page.node);
+  drawSource(page.source.notes);
   drawStates(rows);
 }
 

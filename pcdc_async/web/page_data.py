@@ -40,6 +40,7 @@ def page_data(view: View, history: History, opened: Collection[str] | None) -> d
         "node": node_name(),
         "now": time.monotonic(),
         "span": HISTORY_SECONDS,
+        "source": view.source,
         "rows": rows,
         "captures": captures,
         "skipped": [SkippedTable(table.table, table.reason) for table in view.skipped],

@@ -31,22 +31,24 @@ class _Held(Exception):
 
 async def main(node: Node, arguments: Namespace) -> bool:
     await connect(node)
-    cases, skipped = await _inspect(node)
+    inspector = Inspector(node.database, node.store, node.clock)
+    cases, skipped = await _inspect(node, inspector)
     conflicts = await node.conflicts.find(case.finding.settings for case in cases)
     for case in cases:
         case.status.conflict = conflicts.get(case.status.capture)
     await asyncio.gather(*(_try_barrier(node, case) for case in cases))
-    Assessor().assess(cases, node.settings)
     statuses = [case.status for case in cases]
+    source = inspector.source(statuses)
+    Assessor().assess(cases, node.settings, source)
     if arguments.json:
-        report = {"captures": statuses, "skipped": skipped}
+        report = {"captures": statuses, "skipped": skipped, "source": source}
         print(msgspec.json.format(msgspec.json.encode(report)).decode())
     else:
-        print(*text.lines(statuses, skipped), sep="\n")
+        print(*text.lines(statuses, skipped, source), sep="\n")
     return True
 
 
-async def _inspect(node: Node) -> tuple[list[Case], list[SkippedTable]]:
+async def _inspect(node: Node, inspector: Inspector) -> tuple[list[Case], list[SkippedTable]]:
     found, controls = await discover(node, node.settings), await node.store.controls.read()
     subjects, skipped = [], [SkippedTable(table.table, table.reason) for table in found.skipped]
     for settings in found.captures:
@@ -58,7 +60,7 @@ async def _inspect(node: Node) -> tuple[list[Case], list[SkippedTable]]:
         else:
             subjects.append(Subject(settings))
 
-    inspector, cases = Inspector(node.database, node.store, node.clock), []
+    cases = []
     await asyncio.gather(*(read() for read in (await inspector.survey(subjects)).values()))
     for finding in filter(None, map(inspector.finding, subjects)):
         settings = finding.settings
