@@ -60,9 +60,10 @@ UPDATE {audits} SET reason = NULL, needs_person = FALSE, position = NULL, claim 
 WHERE capture = {capture} AND reason IS NOT NULL AND noticed_at <= {before}
 
 -- name: open_notices
-SELECT capture, reason, noticed_at, needs_person, last_error, {is_free},
+SELECT ({birth});
+SELECT capture, birth, reason, noticed_at, needs_person, last_error, {is_free},
   TIMESTAMPDIFF(MICROSECOND, GREATEST(updated_at, COALESCE(noticed_at, updated_at)), UTC_TIMESTAMP(6)) / 1e6
-FROM {audits} WHERE reason IS NOT NULL OR last_error IS NOT NULL LIMIT {limit}
+FROM {audits} WHERE reason IS NOT NULL OR last_error IS NOT NULL OR birth <> ({birth}) LIMIT {limit}
 
 -- A term on a pass. It is renewed, failed and released by the statements of sql/leases.sql.
 

@@ -14,7 +14,7 @@ from pcdc_async.recovery.landmarks import Landmarks
 from pcdc_async.recovery.marks import Marks
 from pcdc_async.recovery.patrol import Patrol
 from pcdc_async.source.changes import Changes
-from pcdc_async.state.audits import AuditRow, Notice, Past
+from pcdc_async.state.audits import AuditRow, Notice, Past, is_reborn
 from pcdc_async.state.store import CaptureStore
 from pcdc_async.state.tables import ABSENT
 
@@ -60,7 +60,7 @@ class Watch:
         if not (self.row and past):
             return
         self.marks.name, self.marks.known = self.row.mark_name, self.row.mark
-        self._is_reborn = _is_reborn(self.row.birth, past.birth)
+        self._is_reborn = is_reborn(self.row.birth, past.birth)
         self._doubt(self.row.mark)
         if self.landmarks and self.row.landmarks:
             self.landmarks.load(self.row.landmarks)
@@ -155,6 +155,8 @@ class Watch:
 
     async def _store_evidence(self, row: AuditRow, past: Past) -> None:
         birth = row.birth if self._is_starting and self._is_reborn else past.birth
+        if row.birth and birth != row.birth:
+            self.patrol.alarm()
         landmarks = (self.landmarks and self.landmarks.dump()) or row.landmarks
         if self.marks.known > row.mark or (birth, landmarks) != (row.birth, row.landmarks):
             await self.store.audits.store(self.marks.known, birth, landmarks)
@@ -171,8 +173,3 @@ class Watch:
     @property
     def _name(self) -> str:
         return self.settings.name
-
-
-def _is_reborn(before: str | None, now: str | None) -> bool:
-    """Each is a server and a time. On a replica, the same table has another time."""
-    return bool(before and now and before != now and before.split("|")[0] == now.split("|")[0])

@@ -44,8 +44,10 @@ class Node:
         self.clock = Clock(self.database)
         # With commit_wait = "none" and no comparing, our tables may be on a replica.
         is_guarded = any(c.compare or c.commit_wait != "none" for c in settings.capture)
-        self.guard = ReplicaGuard(self.database) if is_guarded and not settings.state else None
-        self.state: StateServer = OnMySQL(self.database, self.clock, True, self.guard)
+        self.replica_guard = (
+            ReplicaGuard(self.database) if is_guarded and not settings.state else None
+        )
+        self.state: StateServer = OnMySQL(self.database, self.clock, True, self.replica_guard)
         if settings.state:
             self.state = elsewhere(settings.state)
         self.store = Store(self.state, settings.mysql.state_database)

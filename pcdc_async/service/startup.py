@@ -113,8 +113,8 @@ async def _check_server(node: Node, polled: Sequence[CaptureSettings]) -> None:
     failovers = node.database.failovers if node.has_started else 0
     for barrier in dict.fromkeys(map(node.barrier, polled)):
         await barrier.prove()
-    if node.guard:
-        await node.guard.require_no_replica()
+    if node.replica_guard:
+        await node.replica_guard.require_no_replica()
     # No failover is this quick, so connections are being spread.
     if node.database.failovers > failovers and not node.database.may_be_many:
         raise node.database.split_error()

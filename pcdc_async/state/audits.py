@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pcdc_async.mysql.failures import DatabaseError
+from pcdc_async.mysql.text import Sql
 from pcdc_async.state.lease import Leases, Term
 from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import ABSENT, AUDITS, CAPTURES, CaptureTables, micros
@@ -55,6 +56,8 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class OpenNotice:
+    is_reborn: bool
+    """Whether our tables were created anew, and no daemon has looked since."""
     reason: str | None
     noticed_at: datetime | None
     needs_person: bool
@@ -77,8 +80,7 @@ class Audits:
 
     async def past(self) -> Past | None:
         """None if the capture has lost its row."""
-        birth = self._state.sql("birth", whoami=self._state.sql("whoami"), name=CAPTURES)
-        sql = self._tables.sql("read_past", kept=KEPT_GAPS, birth=birth)
+        sql = self._tables.sql("read_past", kept=KEPT_GAPS, birth=_birth_sql(self._state))
         floor, gaps, born = (result.rows for result in await self._state.run(sql))
         return Past(floor[0][0], list(gaps), born[0][0]) if floor and born else None
 
@@ -136,11 +138,23 @@ async def open_notices(state: StateServer) -> dict[str, OpenNotice]:
         "open_notices",
         audits=state.table(AUDITS),
         is_free=state.sql("is_free"),
+        birth=_birth_sql(state),
         limit=_MOST_NOTICES,
     )
     try:
-        return {name: OpenNotice(*values) for name, *values in await state.rows(sql, "polls")}
+        born, found = await state.run(sql, "polls")
     except DatabaseError as error:
         if error.code not in ABSENT:
             raise
         return {}
+    now = born.rows[0][0]
+    return {name: OpenNotice(is_reborn(was, now), *values) for name, was, *values in found.rows}
+
+
+def is_reborn(before: str | None, now: str | None) -> bool:
+    """Each birth is a server and a time. On a replica, the same table has another time."""
+    return bool(before and now and before != now and before.split("|")[0] == now.split("|")[0])
+
+
+def _birth_sql(state: StateServer) -> Sql:
+    return state.sql("birth", whoami=state.sql("whoami"), name=CAPTURES)

@@ -1,5 +1,6 @@
 """A capture's status. The field names are those of `status --json`."""
 
+from datetime import datetime
 from typing import Literal, Self
 
 from msgspec import UNSET, Struct, UnsetType
@@ -126,6 +127,19 @@ class Comparison(Struct, kw_only=True):
         return (self.pass_seconds or 0) > self.every_seconds
 
 
+class Doubt(Struct):
+    """Why the destination may be wrong although all changes were delivered."""
+
+    reason: str
+    needs_person: bool
+    """If not, a daemon sees to it."""
+    noticed_at: datetime | None = None
+    error: str | None = None
+    """That of the last attempt to verify it."""
+    idle_seconds: float = 0
+    """For how long no node has held the repair."""
+
+
 class Status(Struct):
     capture: str
     database: str
@@ -158,6 +172,7 @@ class Status(Struct):
     blocked_by: BlockedBy | None = None
     conflict: str | None = None
     """Says that a running process has this capture's name and another handler."""
+    doubt: Doubt | None = None
     slowest: Slowest | None = None
     failures: list[Failure] = []
     leases: list[Holder] = []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pcdc_async.config import CaptureSettings
+from pcdc_async.status.doubts import doubt_finding
 from pcdc_async.status.model import (
     RANGE,
     BlockedBy,
@@ -57,6 +58,8 @@ def judge(status: Status, settings: CaptureSettings, given: Circumstances) -> No
     found += [("stalled", stall) for stall in given.stalls if stall != status.error]
     if not any(state in ("broken", "stalled") for state, _ in found):
         found += _unexplained_lag(status, time_limit, is_queued, given.source)
+    if status.doubt:
+        found.append(doubt_finding(status.doubt, status.capture, time_limit))
     if given.source:
         found += _source_findings(given.source, time_limit)
     if given.age > _UNREAD_AFTER:
