@@ -72,7 +72,8 @@ class AuditWorker:
         """A pass would only do the load's work a second time."""
         if self.settings.compare and await self.store.ledger.is_loading(False):
             return True
-        return any(load.track == FIRST_LOAD for load in await self.store.reports.loads())
+        head = (await self.store.progress.heads()).get(FIRST_LOAD)
+        return bool(head and (head.uncut or await self.store.reports.unfinished(FIRST_LOAD, 1)))
 
     async def _work_or_fail(self, lease: AuditLease, work: Pass) -> bool:
         name, notice = self.settings.name, work.notice
