@@ -16,7 +16,7 @@ RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/pcdc-asyn
 COPY --from=build /opt/pcdc-async /opt/pcdc-async
 ENV PATH=/opt/pcdc-async/bin:$PATH
 USER 10001:10001
-# Relative paths in the config lead here.
+# Relative paths in the config lead here. With [state] in an SQLite file, mount a volume on it.
 WORKDIR /var/lib/pcdc-async
 # With no shell in between, SIGTERM and SIGHUP reach the daemon.
 ENTRYPOINT ["pcdc-async"]

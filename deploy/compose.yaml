@@ -13,6 +13,10 @@ services:
       PCDC_CAPTURE__0__OPTIONS__URL: mysql://mirror@reports.example.com/shop
       PCDC_CAPTURE__0__OPTIONS__PASSWORD: ${MIRROR_PASSWORD:?}
       PCDC_HTTP__LISTEN: 0.0.0.0:9464
+      # To write nothing to the source, keep the state in the volume:
+      # PCDC_STATE__URL: sqlite:////var/lib/pcdc-async/pcdc.db
+    volumes:
+      - state:/var/lib/pcdc-async
     ports:
       - 127.0.0.1:9464:9464
     healthcheck:
@@ -36,3 +40,6 @@ services:
       - ALL
     security_opt:
       - no-new-privileges:true
+
+volumes:
+  state:

@@ -55,8 +55,10 @@ async def _command(arguments: argparse.Namespace) -> bool:
     sys.path += [str(folder), str(Path.cwd())]  # for "module:attribute"
     node = Node(settings)
     try:
-        if name not in _NEED_NO_STATE:
-            await node.state.require_existing()
+        if name not in _NEED_NO_STATE and (absence := await node.state.absence()):
+            if name != "status":  # which can show what a first run would load
+                raise SetupError(absence)
+            print(f"pcdc-async: {absence}", file=sys.stderr)
         return bool(await module.main(node, arguments))
     finally:
         node.close()

@@ -127,6 +127,7 @@ class Installer:
         statements = await self.plan(with_triggers=False)
         if isinstance(self._state, OnSQLite):  # connecting has checked the rights
             return await self.try_rights()
+        await self._require_writable_server()
         for statement in [] if await self.is_installed() else statements:
             try:
                 if statement.startswith("CREATE TABLE"):  # preparing it checks the right
@@ -168,6 +169,14 @@ class Installer:
             for name in self._kinds
         ]
         return "\n".join(lines + [t.grant_sql for _, t in self._captures if t])
+
+    async def _require_writable_server(self) -> None:
+        """A read-only server refuses this before it looks for the table."""
+        try:
+            await self._state.run(f"DELETE FROM {self._state.table(CAPTURES)} WHERE FALSE")
+        except DatabaseError as error:  # the other checks find any other cause
+            if error.code in READ_ONLY:
+                raise await self._read_only_error(error) from None
 
     async def _warn_of_lost_notes(self) -> None:
         """Triggers that have no table for their notes let each delete pass unnoted."""

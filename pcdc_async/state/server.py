@@ -46,8 +46,9 @@ class StateServer(ABC):
     @abstractmethod
     async def connect(self) -> None: ...
 
-    async def require_existing(self) -> None:  # noqa: B027
-        """For a command that must not take a wrong path for a state that is still empty."""
+    async def absence(self) -> str | None:
+        """In words, if its file is missing. A wrong path must not pass for an empty state."""
+        return None
 
     @abstractmethod
     def close(self) -> None: ...

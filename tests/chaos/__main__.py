@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.chaos import faults
 from tests.chaos.harness import HANDLERS, Plan, run
 from tests.support.mysql import FLAVOURS
+from tests.support.stores import KINDS
 
 
 def parse():
@@ -32,7 +33,10 @@ def parse():
     switch = argparse.BooleanOptionalAction
     add("--stamp", action=switch, default=True, help="whether the table has a timestamp column")
     add("--notes", action=switch, default=True, help="--no-notes must leave wrong rows")
+    add("--state", choices=KINDS, default="source", help="where our tables are")
     arguments = vars(parser.parse_args())
+    if arguments["state"] != "source" and not arguments["compare"]:
+        parser.error("--state needs --compare, since no trigger can note deletes there")
     if not (arguments["compare"] or (arguments["stamp"] and arguments["notes"])):
         parser.error("--no-stamp and --no-notes need --compare")
     if not (arguments["stamp"] or arguments["notes"]):

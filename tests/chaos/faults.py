@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import random
 import signal
 from collections import Counter
@@ -9,6 +10,7 @@ from collections import Counter
 import pymysql
 
 from tests.support.mysql import Client
+from tests.support.stores import OnServer
 
 PROGRESS = "zzz_pcdc_progress_orders"
 RANGES = "zzz_pcdc_ranges"
@@ -22,11 +24,11 @@ _PATIENCE = 180
 class Fleet:
     """The faults of one kind take turns to hit a holder of a lease in each of `lease_tables`.
 
-    `watch` is called with a client again and again, for as long as the fleet waits for anything.
+    `watch` is called with the store again and again, for as long as the fleet waits for anything.
     """
 
-    def __init__(self, pcdc, seed, lease_tables, watch):
-        self.pcdc, self.db = pcdc, pcdc.db
+    def __init__(self, pcdc, store, seed, lease_tables, watch):
+        self.pcdc, self.db, self._store = pcdc, pcdc.db, store
         self.daemons = []
         self.faults = Counter()
         self._seed, self._watch = seed, watch
@@ -46,7 +48,7 @@ class Fleet:
         def checked():
             for daemon in self.daemons:
                 assert daemon.code is None, f"a daemon ended by itself:\n{daemon.stderr[-4000:]}"
-            self._watch(self.db)
+            self._watch(self._store)
             return condition()
 
         return await self.pcdc.until(checked, _PATIENCE)
@@ -70,49 +72,61 @@ class Fleet:
         self.daemons[self.daemons.index(daemon)] = self._spawn()
 
     async def _freeze(self):
-        daemon, claims = await self._stop_a_lease_holder()
-        taken_over = f"SELECT 1 FROM {self._leases} WHERE id IN %s AND node NOT LIKE %s"
+        daemon, claims = await self._stop_a_lease_holder(to_freeze=True)
+        of_others = f"SELECT id FROM {self._leases} WHERE node NOT LIKE %s"
         while True:
             await self.until(lambda d=daemon, c=claims: not c & self._claims(d))
-            if self.db(taken_over, list(claims), _node(daemon)):
+            if claims & {id for (id,) in self._store(of_others, _node(daemon))}:
                 break
             daemon.process.send_signal(signal.SIGCONT)  # its last checkpoint was already on its way
-            daemon, claims = await self._stop_a_lease_holder()
+            daemon, claims = await self._stop_a_lease_holder(to_freeze=True)
         await asyncio.sleep(0.2)  # newer batches go by, before it wakes with an old one in hand
         daemon.process.send_signal(signal.SIGCONT)
 
     async def _kill_connections(self):
-        def kill_all():
+        def kill_all(db):
             killed = 0
             # Only the daemons come over TCP.
-            for (id,) in self.db(
-                "SELECT id FROM information_schema.processlist WHERE host LIKE '%:%'"
-            ):
+            for (id,) in db("SELECT id FROM information_schema.processlist WHERE host LIKE '%:%'"):
                 with contextlib.suppress(pymysql.OperationalError):  # it has ended meanwhile
-                    self.db(f"KILL {id}")
+                    db(f"KILL {id}")
                     killed += 1
             return killed
 
-        await self.until(lambda: any(map(self._claims, self.daemons)) and kill_all())
+        for db in self._each_server():
+            await self.until(lambda db=db: any(map(self._claims, self.daemons)) and kill_all(db))
 
     async def _crash_server(self):
         await self._all_ready()  # one that is starting gives up on an absent server, as it should
-        await self.until(lambda: any(map(self._claims, self.daemons)))
-        server, crashed = self.db.server, self.db.server.process
-        server.kill()
-        assert crashed.returncode == -signal.SIGKILL
-        await asyncio.to_thread(server.start)
-        self.db.close()
-        self.db = Client(server, self.db.name)
+        for server in [db.server for db in self._each_server()]:
+            await self.until(lambda: any(map(self._claims, self.daemons)))
+            crashed = server.process
+            server.kill()
+            assert crashed.returncode == -signal.SIGKILL
+            await asyncio.to_thread(server.start)
+            self.db.close()
+            self.db = Client(self.db.server, self.db.name)
+            if isinstance(self._store, OnServer):
+                self._store.reconnect()
 
-    async def _stop_a_lease_holder(self):
-        """Send SIGSTOP to a daemon in the middle of its work. Returns it, and what it holds."""
+    def _each_server(self):
+        """A client of the source, and one of the state's server if that is another."""
+        has_two = isinstance(self._store, OnServer) and self._store.top
+        return [self.db, self._store.db] if has_two else [self.db]
+
+    async def _stop_a_lease_holder(self, to_freeze=False):
+        """Send SIGSTOP to a daemon in the middle of its work. Returns it, and what it holds.
+
+        One that is frozen in a write to an SQLite file holds up all others, so none takes over.
+        """
 
         def attempt():
             for daemon in random.sample(self.daemons, _DAEMONS):  # timing decides this anyway
                 if self._claims(daemon):
                     daemon.process.send_signal(signal.SIGSTOP)
-                    if claims := self._claims(daemon):
+                    os.waitpid(daemon.process.pid, os.WUNTRACED)  # until all its threads stand
+                    may_stay = not to_freeze or self._store.is_writable()
+                    if may_stay and (claims := self._claims(daemon)):
                         return daemon, claims
                     daemon.process.send_signal(signal.SIGCONT)
 
@@ -120,7 +134,7 @@ class Fleet:
 
     def _claims(self, daemon):
         sql = f"SELECT id FROM {self._leases} WHERE {_IS_HELD[self._leases]} AND node LIKE %s"
-        return {id for (id,) in self.db(sql, _node(daemon))}
+        return {id for (id,) in self._store(sql, _node(daemon))}
 
     async def _all_ready(self):
         await self.until(lambda: all('"ready"' in daemon.stderr for daemon in self.daemons))

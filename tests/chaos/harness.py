@@ -20,7 +20,8 @@ from tests.chaos import faults, handlers, writers
 from tests.chaos.faults import Fleet
 from tests.chaos.methods import STAMPS_ARE_DELIVERED, ByComparing, ByTimestamp
 from tests.support.daemon import Daemons
-from tests.support.mysql import Client
+from tests.support.mysql import FLAVOURS, Client
+from tests.support.stores import InFile, OnServer
 
 HANDLERS = {"jsonl": "FlakyJsonLines", "mysql": "FlakyMirror"}
 
@@ -42,6 +43,8 @@ class Plan:
     """Whether the table has a timestamp column. Only `compare` can do without one."""
     notes: bool = True
     """False is the control of `compare`: live rows are then delivered without a note."""
+    state: str = "source"
+    """Or "server" or "sqlite", which need `compare`: triggers cannot note deletes there."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,12 @@ async def run(plan, server, directory, on_fault=lambda kind, writes: None):
     with contextlib.closing(Client(server)) as root:
         for name in "shop", "copy":
             root(f"DROP DATABASE IF EXISTS {name}; CREATE DATABASE {name}")
-    with Daemons(Client(server, "shop"), directory) as pcdc:
+    with Daemons(Client(server, "shop"), directory) as pcdc, _store(plan, pcdc) as store:
         pcdc.fork = False
         pcdc.db(method.tables)
-        _configure(pcdc, plan, method)
+        _configure(pcdc, plan, method, store)
         await pcdc.run("init", env={"CHAOS_SEED": ""})
-        fleet = Fleet(pcdc, plan.seed, method.lease_tables, method.watch)
+        fleet = Fleet(pcdc, store, plan.seed, method.lease_tables, method.watch)
         await fleet.start()
         with writers.Writers(server, "shop", plan.seed, plan.rate, method.writers) as writing:
             for number, kind in enumerate(fleet.schedule(plan.faults), 1):
@@ -92,8 +95,8 @@ async def run(plan, server, directory, on_fault=lambda kind, writes: None):
             await _each_kind_happened(fleet, writing, method)
         if not plan.compare:
             await _commit_late(fleet, plan)
-        last_write = fleet.db.one("SELECT UTC_TIMESTAMP(6)")
-        await fleet.until(lambda: method.nothing_is_left(fleet.db, last_write))
+        last_write = store.now()
+        await fleet.until(lambda: method.nothing_is_left(fleet.db, store, last_write))
         await fleet.stop()
 
     with contextlib.closing(fleet.db) as db:
@@ -114,13 +117,28 @@ async def run(plan, server, directory, on_fault=lambda kind, writes: None):
     )
 
 
-def _configure(pcdc, plan, method):
+@contextlib.contextmanager
+def _store(plan, pcdc):
+    if plan.state == "sqlite":
+        yield InFile(pcdc.directory / "state.db")
+        return
+    with contextlib.ExitStack() as stack:
+        is_source = plan.state == "source"
+        server = pcdc.db.server if is_source else stack.enter_context(FLAVOURS["8.4"]())
+        with contextlib.closing(Client(server)) as root:
+            root("CREATE DATABASE IF NOT EXISTS shop")
+        store = OnServer(Client(server, "shop"), is_source)
+        stack.callback(lambda: store.db.close())
+        yield store
+
+
+def _configure(pcdc, plan, method, store):
     paths = [pcdc.env.get("PYTHONPATH"), str(_ROOT)]
     pcdc.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     pcdc.env[handlers.WITHOUT_NOTES] = "" if plan.notes else "1"
     is_mirror = plan.handler == "mysql"
     pcdc.configure(
-        top={"workers": 2, "poll_interval": 0.1} | method.top_settings,
+        top={"workers": 2, "poll_interval": 0.1} | method.top_settings | store.top,
         handler=f"{handlers.__name__}:{HANDLERS[plan.handler]}",
         options={"url": pcdc.db.server.url("copy")} if is_mirror else {"path": pcdc.output},
         commit_wait=plan.commit_wait,

@@ -23,13 +23,13 @@ class ByTimestamp:
         self.settings, self.top_settings = {"hard_deletes": True}, {}
         self.written, self.seen = Counter(), Counter()
 
-    def watch(self, db):
+    def watch(self, store):
         pass
 
     def before_fault(self, db, number):
         pass
 
-    def nothing_is_left(self, db, last_write):
+    def nothing_is_left(self, db, store, last_write):
         """Whether the daemons hold that they have delivered every stamp and every delete."""
         return db.one(f"""
             SELECT {STAMPS_ARE_DELIVERED}
@@ -58,11 +58,11 @@ class ByComparing:
         self.written, self.seen = Counter(), Counter()
         self._plan, self._ranges, self._watched_at = plan, {}, 0
 
-    def watch(self, db):
+    def watch(self, store):
         """Count splits and merges. It misses some, if a range has several between two looks."""
         if time.monotonic() < self._watched_at + _WATCH_EVERY:
             return
-        rows = db(f"SELECT after_key, id, through_key, row_count FROM {RANGES}")
+        rows = store(f"SELECT after_key, id, through_key, row_count FROM {RANGES}")
         for after, id, through, row_count in rows:
             old_id, old_through = self._ranges.get(after, (id, through))
             if id != old_id:  # only a split makes new ranges
@@ -83,9 +83,16 @@ class ByComparing:
             db(f"TRUNCATE orders; {writers.SHARED_ROWS}")
             self.written["truncated rows"] += rows
 
-    def nothing_is_left(self, db, last_write):
+    def nothing_is_left(self, db, store, last_write):
         """Whether the daemons hold that they have delivered every write, and have no note left."""
-        return db.one(f"""
-            SELECT (SELECT MIN(compared_at) > '{last_write}' AND MIN(is_settled) FROM {RANGES})
-              AND NOT EXISTS (SELECT 1 FROM zzz_pcdc_entries WHERE kind <> 2)
-              AND {STAMPS_ARE_DELIVERED if self._plan.stamp else "TRUE"}""")
+        ((is_compared, are_partitions_done, boundary),) = store(
+            f"""SELECT (SELECT MIN(compared_at) > %s AND MIN(is_settled) FROM {RANGES})
+                AND NOT EXISTS (SELECT 1 FROM zzz_pcdc_entries WHERE kind <> 2),
+              NOT EXISTS (SELECT 1 FROM {PROGRESS} WHERE NOT is_complete),
+              (SELECT MAX(upper_boundary) FROM {PROGRESS} WHERE track = 0)""",
+            last_write,
+        )
+        if not (is_compared and self._plan.stamp):
+            return is_compared
+        newest = db.one("SELECT MAX(updated_at) FROM orders")
+        return are_partitions_done and store.time(boundary) > newest

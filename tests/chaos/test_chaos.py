@@ -45,6 +45,14 @@ async def test_comparing_makes_a_write_only_consumer_equal_to_the_table(server, 
     assert (outcome.missing, outcome.stale, outcome.surplus) == ([], [], [])
 
 
+@pytest.mark.parametrize("state", ["server", "sqlite"])
+async def test_the_same_comparing_run_with_the_state_elsewhere(server, tmp_path, state):
+    outcome = await run(replace(COMPARING, state=state), server, tmp_path)
+
+    assert not outcome.never_happened
+    assert (outcome.missing, outcome.stale, outcome.surplus) == ([], [], [])
+
+
 async def test_the_same_comparing_run_keeps_deleted_rows_without_notes(server, tmp_path):
     outcome = await run(replace(COMPARING, notes=False), server, tmp_path)
 

@@ -41,7 +41,7 @@ def test_the_example_config_has_every_key_and_shows_true_defaults(tmp_path):
     text = EXAMPLE.read_text()
     models = Settings, SourceSettings, HttpSettings, CaptureSettings
     keys = {key for model in models for key in model.model_fields} | {"url"}
-    assert set(re.findall(r"(?m)^(?:# |\[+)?(\w+)(?: = |\])", text)) == keys
+    assert set(re.findall(r"(?m)^(?:# )?\[*(\w+)(?: = |\])", text)) == keys
 
     spelled_out = tmp_path / "pcdc.toml"
     spelled_out.write_text(re.sub(r"(?m)^# (\w+ = )(?!.*# example)", r"\1", text))

@@ -16,7 +16,8 @@ from pcdc_async.state.moving import move
 from pcdc_async.state.on_mysql import OnMySQL
 from pcdc_async.state.opening import elsewhere
 
-_PASSWORD = re.compile(r"(://[^/:]*:|[?&]password=)(?!\$\{\w+\}(?:@|&|$))(?:[^/]*(?=@)|[^&]*)")
+_PASSWORD = re.compile(r"(://[^/:]*:)([^/]+)(?=@)|([?&]password=)([^&]+)")
+_VARIABLE = re.compile(r"\$\{\w+\}")
 
 
 async def main(node: Node, arguments: Namespace) -> bool:
@@ -62,7 +63,12 @@ def _change_of_config(settings: StateSettings | None, url: str) -> str:
     if isinstance(settings, StateFileSettings):
         shown = url = settings.url  # which is absolute
     else:
-        shown = _PASSWORD.sub(r"\1${STATE_PASSWORD}", url)
+        shown = _PASSWORD.sub(_without_password, url)
     quoted = json.dumps(shown, ensure_ascii=False)
     hint = "Set STATE_PASSWORD to the password.\n" * (shown != url)
     return f"put this in every config:\n\n[state]\nurl = {quoted}\n\n{hint}".removesuffix("\n")
+
+
+def _without_password(found: re.Match[str]) -> str:
+    before, password = filter(None, found.groups())
+    return found[0] if _VARIABLE.fullmatch(password) else before + "${STATE_PASSWORD}"

@@ -42,8 +42,8 @@ class OnSQLite(StateServer):
         await asyncio.to_thread(self._location.require_usable)
         await self.run("SELECT 1")  # which refuses a file that is not ours
 
-    async def require_existing(self) -> None:
-        await asyncio.to_thread(self._location.require_existing)
+    async def absence(self) -> str | None:
+        return await asyncio.to_thread(self._location.absence)
 
     def close(self) -> None:
         for connection in self._writer, *self._readers.values():

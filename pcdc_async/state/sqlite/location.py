@@ -37,14 +37,15 @@ class Location:
         if problem:
             raise SetupError(f"cannot keep the state in {self.path}: {problem}")
 
-    def require_existing(self) -> None:
+    def absence(self) -> str | None:
         self.require_usable()
-        if not self.path.exists():
-            raise SetupError(
-                f"there is no state in {self.path}. The first run or `pcdc-async init` makes that "
-                "file. If the service has run, check [state] url: a relative path starts at the "
-                "working directory"
-            )
+        if self.path.exists():
+            return None
+        return (
+            f"there is no state in {self.path}. The first run or `pcdc-async init` makes that "
+            "file. If the service has run, check [state] url: a relative path starts at the "
+            "working directory"
+        )
 
     def create(self) -> None:
         """An empty file is an empty database. It holds keys, so only its owner may read it."""
