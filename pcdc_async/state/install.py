@@ -157,6 +157,8 @@ class Installer:
                     ) from None
                 if error.code not in DENIED:
                     raise
+                if name != CONTROLS and not self._state.source:
+                    raise self._refusal(error, []) from None
                 if name != CONTROLS:
                     raise SetupError(f"{error}. Run:\n{self.grants()}") from None
 
@@ -230,7 +232,12 @@ class Installer:
     def _refusal(self, error: DatabaseError, statements: Sequence[str]) -> SetupError:
         if isinstance(self._state, OnSQLite):
             return SetupError(str(error))
-        is_avoidable = self._state.source and not any(t for _, t in self._captures)
+        if not self._state.source:  # `check` would put statements into its script for the source
+            return SetupError(
+                f"cannot create or use what pcdc-async keeps in {self._state.name}: {error}. "
+                "`pcdc-async init --print` shows what a DBA must run on that server"
+            )
+        is_avoidable = not any(t for _, t in self._captures)
         hosted = (
             "A server with a binary log lets us make triggers only with SUPER, or with "
             "log_bin_trust_function_creators = 1 (on a hosted one, in its parameter group). "

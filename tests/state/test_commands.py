@@ -178,8 +178,13 @@ async def test_a_state_server_that_refuses_writes(db, pcdc, new_store, account):
     pcdc.configure(top={"state": {"url": store.url} | login})
     for command in "check", "--once":
         refused = await pcdc.run(command, code=78)
-        assert f"at 127.0.0.1:{store.db.server.port}" in refused.stderr + refused.stdout
+        assert f"at 127.0.0.1:{store.db.server.port}" in refused.stderr
+        assert "CREATE TABLE" not in refused.stdout  # which is a script for the source
+    printed = await pcdc.run("init", "--print")
+    store(printed.stdout + printed.stderr.partition("needs:")[2])
+    await pcdc.run("--once")
 
+    store = new_store("server")
     pcdc.configure(top=store.top, compare=True)
     try:
         store("SET GLOBAL super_read_only = ON")
