@@ -35,7 +35,10 @@ UPDATE {ledgers}
 SET doubt_before_load = IF(doubted_version = load_version, doubt_before_load, doubted_version),
   doubted_version = GREATEST(doubted_version, {version}), load_version = GREATEST(load_version, {version}),
   skips_old_rows = FALSE
-WHERE capture = {capture}
+WHERE capture = {capture} AND {condition}
+
+-- name: has_no_origin
+NOT EXISTS (SELECT 1 FROM {progress} WHERE track = {live_track})
 
 -- name: unfinished_load
 SELECT 1 FROM {ranges} AS r JOIN {ledgers} AS l USING (capture)

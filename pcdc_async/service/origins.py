@@ -22,7 +22,8 @@ async def record_origins(node: Node, capture: Capture) -> None:
     await store.register(table, replacing=not settings.compare)
     heads = await store.progress.heads()
     if settings.compare and LIVE not in heads and settings.start == "beginning":
-        await store.ledger.load_again()  # if there is one, the progress table was dropped
+        # If there is a ledger, the progress table was dropped.
+        await store.ledger.load_again(unless_started=True)
     for track in {LIVE, *capture.live_sources} - heads.keys():
         start = settings.start if track == LIVE else "beginning"
         # The first pass is the first load, unless that must be in the order of the stamps.

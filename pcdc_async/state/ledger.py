@@ -94,10 +94,12 @@ class Ledger:
             sql = self._tables.sql("follow_key", old=old, signature=signature)
             await self._tables.transaction(sql)
 
-    async def load_again(self) -> None:
-        """Have every row delivered once more."""
+    async def load_again(self, unless_started: bool = False) -> None:
+        """Have every row delivered once more. With `unless_started`, not if another node has
+        given the live track its origin, and so has done this already."""
+        condition = self._tables.sql("has_no_origin") if unless_started else Sql("TRUE")
         (version,) = (await Versions(self._tables).take(1)).versions
-        await self._tables.rows("load_again", version=version)
+        await self._tables.rows("load_again", version=version, condition=condition)
 
     async def cancel_replay(self) -> bool:
         """Returns whether one was under way. A first load goes on."""

@@ -249,6 +249,8 @@ async def test_a_range_is_due_until_it_is_stored(processes):
     assert (report.ranges, report.is_all_compared, report.pending) == (1, True, 0)
     assert report.mean_cost == 0.25 and 0 < report.oldest_seconds < 300
 
+    await first.ledger.load_again(unless_started=True)
+    assert await second.due() == []
     await first.ledger.load_again()
     assert [offer.is_load for offer in await second.due()] == [True]
     assert await first.ledger.cancel_replay() and await second.due() == []

@@ -47,7 +47,7 @@ ROWS = {
     "add_copied_rows": "('a', 'b')",
 }
 AROUND_A_PART = {
-    **dict.fromkeys(["status_tracks", "status_finished", "last_id"], "SELECT {}"),
+    **dict.fromkeys(["status_tracks", "status_finished", "last_id", "has_no_origin"], "SELECT {}"),
     "old_partitions": "SELECT 1 FROM {{progress}} WHERE {}",
     "is_ready_to_file": "SELECT {} FROM {{entries}} WHERE id = 1",
     "is_due_once": "SELECT {} FROM {{ranges}} AS r, {{ledgers}} AS l",
