@@ -23,7 +23,7 @@ from pcdc_async.state.packing import ABSENT, UNKNOWN, Entries, Packer
 from pcdc_async.state.partitions import LIVE, GiveUp
 from pcdc_async.state.range_lease import Finish, Outcome, Piece, RangeLease, key_signature
 from pcdc_async.toolkit import load_settings
-from tests.support.stores import KINDS
+from tests.state.conftest import ELSEWHERE
 from tests.support.waiting import eventually
 
 NAME = "It's a;\\ `Näme` @now {x} ^"
@@ -96,7 +96,7 @@ class Process:
         return (await self.node.store.ledger_marks([NAME]))[0][NAME]
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["source", *ELSEWHERE])
 def store(request, new_store):
     return new_store(request.param)
 

@@ -121,6 +121,7 @@ async def test_a_locked_file_holds_up_neither_the_loop_nor_reads(tmp_path, file)
     assert file("SELECT COUNT(*) FROM zzz_pcdc_t") == [(1,)]
 
 
+@pytest.mark.slow
 async def test_a_daemon_outlasts_a_lock_and_a_full_disk(db, pcdc, orders, file):
     http = Listener()
     pcdc.configure(top=file.top | http.top, compare=True)

@@ -174,6 +174,7 @@ async def test_a_run_during_the_move_leaves_it_unfinished(pcdc, file, new_store,
             await moving.require_whole(target)
 
 
+@SLOW
 async def test_large_rows_are_copied_a_few_at_a_time(pcdc, file, new_store):
     pcdc.configure(top=file.top, compare=True)
     await pcdc.run("--once")
