@@ -131,6 +131,7 @@ class Installer:
         statements = await self.plan(with_triggers=False)
         if isinstance(self._state, OnSQLite):  # connecting has checked the rights
             return await self.try_rights()
+        await self._require_writable_server()
         for statement in [] if await self.is_installed() else statements:
             try:
                 if statement.startswith("CREATE TABLE"):  # preparing it checks the right
@@ -160,6 +161,8 @@ class Installer:
                     ) from None
                 if error.code not in DENIED:
                     raise
+                if name not in OPTIONAL and not self._state.source:
+                    raise self._refusal(error, []) from None
                 if name not in OPTIONAL:
                     raise SetupError(f"{error}. Run:\n{self.grants()}") from None
 
@@ -172,6 +175,14 @@ class Installer:
             for name in self._kinds
         ]
         return "\n".join(lines + [t.grant_sql for _, t in self._captures if t])
+
+    async def _require_writable_server(self) -> None:
+        """A read-only server refuses this before it looks for the table."""
+        try:
+            await self._state.run(f"DELETE FROM {self._state.table(CAPTURES)} WHERE FALSE")
+        except DatabaseError as error:  # the other checks find any other cause
+            if error.code in READ_ONLY:
+                raise await self._read_only_error(error) from None
 
     async def _warn_of_lost_notes(self) -> None:
         """Triggers that have no table for their notes let each delete pass unnoted."""
@@ -225,7 +236,12 @@ class Installer:
     def _refusal(self, error: DatabaseError, statements: Sequence[str]) -> SetupError:
         if isinstance(self._state, OnSQLite):
             return SetupError(str(error))
-        is_avoidable = self._state.source and not any(t for _, t in self._captures)
+        if not self._state.source:  # `check` would put statements into its script for the source
+            return SetupError(
+                f"cannot create or use what pcdc-async keeps in {self._state.name}: {error}. "
+                "`pcdc-async init --print` shows what a DBA must run on that server"
+            )
+        is_avoidable = not any(t for _, t in self._captures)
         hosted = (
             "A server with a binary log lets us make triggers only with SUPER, or with "
             "log_bin_trust_function_creators = 1 (on a hosted one, in its parameter group). "
