@@ -41,11 +41,14 @@ SELECT {mark} 1 FROM information_schema.INNODB_CMP LIMIT 1
 
 -- name: replica_by_workers
 -- Each channel, and the age of the oldest transaction that it is applying or holding back.
+-- One that waits for SOURCE_DELAY shows only in the delay that remains.
 SELECT {mark} c.CHANNEL_NAME, c.SERVICE_STATE, a.SERVICE_STATE,
-  COALESCE(TIMESTAMPDIFF(MICROSECOND, MIN(w.committed_at), UTC_TIMESTAMP(6)) / 1e6, 0),
+  COALESCE(TIMESTAMPDIFF(MICROSECOND, MIN(w.committed_at), UTC_TIMESTAMP(6)) / 1e6,
+           MAX(CAST(d.DESIRED_DELAY AS SIGNED) - CAST(a.REMAINING_DELAY AS SIGNED)), 0),
   GREATEST(c.LAST_ERROR_NUMBER, COALESCE(MAX(w.error), 0))
 FROM performance_schema.replication_connection_status AS c
 JOIN performance_schema.replication_applier_status AS a USING (CHANNEL_NAME)
+LEFT JOIN performance_schema.replication_applier_configuration AS d USING (CHANNEL_NAME)
 LEFT JOIN (
   SELECT CHANNEL_NAME, LAST_ERROR_NUMBER AS error,
     IF(APPLYING_TRANSACTION_ORIGINAL_COMMIT_TIMESTAMP > '1971-01-01',

@@ -53,7 +53,7 @@ _TRANSIENT = {1040, 1203, 1226, 1053, 1317, 1927, *_PAST_DEADLINE}
 _TRANSIENT |= READ_ONLY | {Code.LOCK_TIMEOUT, Code.DEADLOCK, Code.TABLE_CHANGED}
 _TRANSIENT |= {Code.STORAGE_FAILED}
 # A cluster has refused a commit that conflicts with another node's, or this node has lost contact.
-_TRANSIENT |= {3101, 3100, 1047}
+_TRANSIENT |= {3101, 3100, 1180, 1047}
 _TRANSIENT |= {2002, Code.CANNOT_CONNECT, Code.SERVER_GONE, Code.CONNECTION_LOST}
 
 _LOGIN_FIXES: dict[int, str] = {
