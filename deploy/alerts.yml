@@ -34,6 +34,14 @@ groups:
         annotations:
           summary: "{{ $labels.capture }} is {{ $value | humanizeDuration }} behind."
 
+      # A capture that has delivered all that its replica holds shows no lag of its own.
+      - alert: PcdcReplicaBehind
+        expr: pcdc_source_replicating == 0 or pcdc_source_lag_seconds > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The replica that {{ $labels.instance }} reads has stopped, or is far behind."
+
       # Not pcdc_compared_seconds, which on a quiet table rises to compare_every.
       - alert: PcdcComparisonOverdue
         expr: max without (instance) (pcdc_compare_overdue) == 1

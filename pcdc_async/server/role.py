@@ -12,6 +12,8 @@ from pcdc_async.server.database import Database, Purpose
 
 Kind = Literal["primary", "replica", "read-only", "cluster node", "unknown"]
 Replication = Literal["running", "connecting", "stopped"]
+Variables = list[tuple[Any, ...]]
+"""The names and values of those that show a cluster."""
 
 _CHOOSE_AGAIN_AFTER = 300.0
 """Choosing is rare, since each statement that is denied costs a connection."""
@@ -44,54 +46,78 @@ class _Channel:
 
 
 class RoleReader:
-    """A reading is two statements in one packet."""
+    """A reading is one packet, once we know which statements the server and the grants allow."""
 
     def __init__(self, database: Database, purpose: Purpose = "polls") -> None:
         self._database, self._purpose = database, purpose
-        self._sql = self._way = ""
-        self._chosen_at = float("-inf")
+        self._variables: Variables = []
+        self._ways: list[str] = []
+        """The ways to find replication that have not been refused, the best one first."""
+        self._chosen_at, self._failovers = float("-inf"), 0
 
     async def read(self) -> Role:
-        if time.monotonic() < self._chosen_at + _CHOOSE_AGAIN_AFTER:
-            try:
-                return await self._read()
-            except DatabaseError as error:
-                self._chosen_at = float("-inf")  # the grants or the server may differ now
-                if error.transient:
-                    raise
-        await self._choose()
-        return await self._read()
+        is_old = time.monotonic() > self._chosen_at + _CHOOSE_AGAIN_AFTER
+        if is_old or self._failovers != self._database.failovers:
+            self._begin_choice([])
+        variables, role = await self._read_by_best_way()
+        if variables != self._variables:  # the question about clusters was incomplete
+            self._begin_choice(variables)
+            _, role = await self._read_by_best_way()
+        return role
 
-    async def _choose(self) -> None:
-        database = self._database
-        role, in_cluster = await role_question(database, self._purpose)
+    def _begin_choice(self, variables: Variables) -> None:
         ways = ["replica_by_status", "replica_by_old_status"]
         # Only the performance schema shows the channel of a group.
-        ways.insert(0 if in_cluster else len(ways), "replica_by_workers")
-        ways = ["replica_by_mariadb_status"] if database.is_mariadb else ways
-        self._way = await first_allowed(database, self._purpose, [*ways, "may_see_threads"]) or ""
-        name = "replica_by_threads" if self._way == "may_see_threads" else self._way
-        self._sql = f"{role};\n{query(name, in_cluster=in_cluster)}" if name else role
-        self._chosen_at = time.monotonic()
+        ways.insert(0 if _is_in_cluster(variables) else len(ways), "replica_by_workers")
+        ways = ["replica_by_mariadb_status"] if self._database.is_mariadb else ways
+        self._variables, self._ways = variables, [*ways, "replica_by_threads"]
+        self._chosen_at, self._failovers = time.monotonic(), self._database.failovers
 
-    async def _read(self) -> Role:
-        role, *found = await self._database.run(self._purpose, self._sql)
+    async def _read_by_best_way(self) -> tuple[Variables, Role]:
+        for way in list(self._ways):
+            try:
+                return await self._read(way)
+            except DatabaseError as error:
+                if error.transient:
+                    raise
+                self._ways = [other for other in self._ways if other != way]
+        try:
+            return await self._read(None)
+        except DatabaseError:
+            self._chosen_at = float("-inf")  # a plugin may have gone, with its variables
+            raise
+
+    async def _read(self, way: str | None) -> tuple[Variables, Role]:
+        asks = [query("cluster_variables"), _role_sql(self._variables)]
+        asks += [query("may_see_threads")] * (way == "replica_by_threads")
+        asks += [query(way, in_cluster=_is_in_cluster(self._variables))] if way else []
+        variables, role, *found = await self._database.run(self._purpose, ";\n".join(asks))
         ((is_read_only, cluster),) = role.rows
-        rows = found[0].rows if found else ()
+        rows = found[-1].rows if found else ()
         others = [row for row in rows if GROUP_CHANNELS.isdisjoint(row)]
         kind: Kind = "primary" if found else "unknown"
         if cluster or others or is_read_only:
             kind = "cluster node" if cluster else "replica" if others else "read-only"
         if cluster or is_read_only:  # a group's only primary applies nothing
             others += [row for row in rows if row[0] == _GROUP_APPLIER]
-        return _with_channels(kind, cluster, [_channel(self._way, row) for row in others])
+        channels = [_channel(way, row) for row in others]
+        in_use = [row for row in variables.rows if _is_in_cluster([row])]
+        return in_use, _with_channels(kind, cluster, channels)
 
 
 async def role_question(database: Database, purpose: Purpose) -> tuple[Sql, bool]:
     """The statement `role` for this server, and whether it is in a cluster of any kind."""
-    variables = await database.rows(purpose, query("cluster_variables"))
-    clusters = Sql(", ".join([*(query(name.lower()) for name, _ in variables), "NULL"]))
-    return query("role", clusters=clusters), any(value not in ("", "OFF") for _, value in variables)
+    variables = list(await database.rows(purpose, query("cluster_variables")))
+    return _role_sql(variables), _is_in_cluster(variables)
+
+
+def _role_sql(variables: Variables) -> Sql:
+    asks = [query(name.lower()) for name, _ in variables]
+    return query("role", clusters=Sql(", ".join([*asks, "NULL"])))
+
+
+def _is_in_cluster(variables: Variables) -> bool:
+    return any(value not in ("", "OFF") for _, value in variables)
 
 
 async def first_allowed(database: Database, purpose: Purpose, names: Sequence[str]) -> str | None:
@@ -106,7 +132,7 @@ async def first_allowed(database: Database, purpose: Purpose, names: Sequence[st
     return None
 
 
-def _channel(way: str, row: Sequence[Any]) -> _Channel:
+def _channel(way: str | None, row: Sequence[Any]) -> _Channel:
     if way == "replica_by_workers":
         _, receiver, applier, lag, error = row
     elif way in _BEFORE_THOSE:

@@ -97,8 +97,11 @@ class Schema:
         if error.code not in _MAYBE_ALTERED:
             raise error
         await self.refresh()
-        if (self.table.fingerprint, self.table.indexes) == (table.fingerprint, table.indexes):
-            raise error
+        if (self.table.fingerprint, self.table.indexes) != (table.fingerprint, table.indexes):
+            return
+        if self._database.strays:  # the next attempt may reach a server that has the ALTER
+            raise DatabaseError(Code.TABLE_CHANGED, f"on one of several servers: {error}")
+        raise error
 
     def refuse_renamed_secret(self, old: set[str], table: Table) -> None:
         """`old` has the names of the columns that the table had."""

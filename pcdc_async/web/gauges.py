@@ -66,17 +66,15 @@ class Gauges(Collector):
 
 def _of_source(source: SourceStatus) -> Iterator[GaugeMetricFamily]:
     """These describe the server that this process reads. What is not known is left out."""
+    meaning = "1 for the kind of the source, and for whether our state is on it"
+    info = GaugeMetricFamily("pcdc_source_info", meaning, labels=["kind", "state"])
     if source.kind:
-        meaning = "1 for the kind of the source, and for whether our state is on it"
-        info = GaugeMetricFamily("pcdc_source_info", meaning, labels=["kind", "state"])
         info.add_metric([source.kind, "source" if source.is_state_on_source else "elsewhere"], 1)
-        yield info
-    if source.replication:
-        meaning, runs = "1 if the source's replication runs", source.replication == "running"
-        yield GaugeMetricFamily("pcdc_source_replicating", meaning, runs)
-    if source.lag_seconds is not None:
-        meaning = "How far the source is behind its primary"
-        yield GaugeMetricFamily("pcdc_source_lag_seconds", meaning, source.lag_seconds)
+    yield info
+    runs = source.replication == "running" if source.replication else None
+    yield GaugeMetricFamily("pcdc_source_replicating", "1 if the source's replication runs", runs)
+    meaning = "How far the source is behind its primary"
+    yield GaugeMetricFamily("pcdc_source_lag_seconds", meaning, source.lag_seconds)
 
 
 def _gauge(

@@ -130,3 +130,20 @@ tests:
         exp_alerts:
           - exp_labels: { capture: log, table: log, kind: unusable, severity: warning }
             exp_annotations: { summary: log is not captured. `pcdc-async status` says why. }
+
+  - name: a replica that has stopped or is far behind
+    interval: 1m
+    input_series:
+      - { series: 'pcdc_source_replicating{instance="a"}', values: 0x20 }
+      - { series: 'pcdc_source_replicating{instance="b"}', values: 1x20 }
+      - { series: 'pcdc_source_lag_seconds{instance="b"}', values: 900x20 }
+      - { series: 'pcdc_source_replicating{instance="c"}', values: 1x20 }
+      - { series: 'pcdc_source_lag_seconds{instance="c"}', values: 2x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: PcdcReplicaBehind
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: "The replica that a reads has stopped, or is far behind." }
+          - exp_labels: { instance: b, severity: warning }
+            exp_annotations: { summary: "The replica that b reads has stopped, or is far behind." }

@@ -37,6 +37,7 @@ async def test_the_page_shows_each_capture_and_keeps_text_as_text(pcdc, db, http
     assert f"<h2>{html.escape(NAME)}</h2>" in failing
     assert html.escape(ERROR, quote=False) in failing
     assert "tile failing" in failing
+    assert re.search(r'id="source".*<li>[\d.:]+ is a primary</li>', markup)
     assert re.findall(r'class="tile (\w+)"', loading)[:3] == ["complete", "held", "waiting"]
     assert "first load: 15 of 30 rows" in loading
     assert re.search(r"about [\d.]+ (s|min) to go", loading)

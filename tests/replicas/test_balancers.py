@@ -85,6 +85,7 @@ async def test_a_balancer_of_statements(pcdc, db, topology):
         await topology.applied()
         await equal(pcdc, "orders", ("id", "v", "note"))
         assert await daemon.stop() == 0
+        assert "has failed" not in daemon.stderr  # that would have cost a `retry_delay`
 
         await pcdc.run("--once")
         await equal(pcdc, "orders", ("id", "v", "note"))

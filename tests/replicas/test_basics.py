@@ -44,7 +44,7 @@ async def test_a_replica_is_followed_through_a_stop(new_database, tmp_path):
         await topology.applied()
         await pcdc.start()
         await converged(pcdc)
-        capture, _ = await status_once(pcdc, lambda capture, _: capture["state"] == "ok")
+        await status_once(pcdc, lambda capture, _: capture["state"] == "ok")
 
         replica.stop()
         db("UPDATE orders SET v = 2 WHERE id = 2; DELETE FROM orders WHERE id = 3")

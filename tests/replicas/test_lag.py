@@ -66,6 +66,21 @@ async def test_stamps_give_the_speed_on_a_replica_that_is_minutes_behind(pcdc, d
     assert "old stamps" not in daemon.stderr
 
 
+async def test_clock_skew_counts_from_the_newest_stamp_that_has_arrived(pcdc, db, replica):
+    fill(db, 250)
+    configure(pcdc, replica.port, reader(db), top=STARVED, clock_skew=600, look_ahead=False)
+    await replica.applied()
+    await pcdc.start()
+    await loaded(pcdc)
+    for minutes in 40, 45, 20:  # the second is a late commit, and the third seals both
+        minutes_ago(db, minutes)
+        db("INSERT INTO orders () VALUES ()")
+        await replica.applied()
+        await status(pcdc)  # the daemon polls meanwhile
+    await pcdc.until(lambda: rows_by_stamp(pcdc) == 2)
+    assert sorted(pcdc.ids()[250:]) == [251, 252]
+
+
 async def test_a_delayed_replica_shows_changes_that_set_no_stamp(pcdc, db, replica):
     """The hint has the time at which the replica applied a write, so it moves for each one."""
     fill(db, 250)
@@ -136,15 +151,20 @@ async def test_status_says_how_fresh_the_replica_is(pcdc, db, replica):
 
     replica.delay(3600)
     db("INSERT INTO orders () VALUES ()")
-    capture, source = await status_once(pcdc, lambda _, source: (source["lag_seconds"] or 0) > 3)
+    capture, _ = await status_once(pcdc, lambda _, source: (source["lag_seconds"] or 0) > 3)
     assert capture["state"] == "behind" and "the replica lags by" in capture["reasons"][0]
     assert "it lags by" in (await pcdc.run("check")).stdout
-    await pcdc.until(lambda: re.search(r"pcdc_source_lag_seconds [1-9]", get("metrics")))
+    await pcdc.until(lambda: re.search(r"\npcdc_source_lag_seconds [1-9]", get("metrics")))
     assert 'pcdc_source_info{kind="replica",state="elsewhere"} 1' in get("metrics")
 
+    # This is how a healthy replica on Azure looks: no receiver runs, and yet the lag is known.
+    replica.stop("IO_THREAD")
+    _, source = await status(pcdc)
+    assert source["replication"] == "running" and source["lag_seconds"] > 3
+
     replica.stop()
-    await pcdc.until(lambda: "pcdc_source_replicating 0" in get("metrics"))
-    assert "pcdc_source_lag_seconds" not in get("metrics")
+    await pcdc.until(lambda: "\npcdc_source_replicating 0" in get("metrics"))
+    assert "\npcdc_source_lag_seconds" not in get("metrics")
     page = json.loads(get("page.json"))
     assert (page["source"]["replication"], page["rows"][0]["state"]) == ("stopped", "behind")
 

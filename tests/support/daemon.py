@@ -107,7 +107,9 @@ class Daemons(contextlib.AbstractContextManager):
                 capture.setdefault("options", {"path": self.output})
         settings = {"poll_interval": 0.05, "mysql": {"url": self.db.url} | (mysql or {})}
         settings |= {"capture": captures} | (top or {})
-        self.config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in settings.items() if v is not None))
+        self.config.write_text(
+            "".join(f"{k} = {toml(v)}\n" for k, v in settings.items() if v is not None)
+        )
 
     def spawn(self, *arguments, env=None):
         command = [BIN / "pcdc-async", "--config", self.config, *arguments]
