@@ -82,9 +82,7 @@ class Installer:
         formats = await self._formats()
         for name, kind in self._kinds.items():
             if with_existing or name not in formats:
-                table = {kind: state.table(name)}
-                comment = (CURRENT if kind == "progress" else FIRST).comment
-                statements.append(state.sql(f"create_{kind}", format=comment, **table))
+                statements.append(create_sql(state, name, kind))
         for tables, triggers in self._captures:
             recorded = formats.get(tables.progress_name, CURRENT)
             if not recorded or recorded < CURRENT:
@@ -127,9 +125,9 @@ class Installer:
     async def validate(self) -> None:
         """Like `apply`, but changes nothing."""
         statements = await self.plan(with_triggers=False)
-        if isinstance(self._state, OnSQLite):
-            await self._state.require_right_to_create()
+        if isinstance(self._state, OnSQLite):  # connecting has checked the rights
             return await self.try_rights()
+        await self._require_writable_server()
         for statement in [] if await self.is_installed() else statements:
             try:
                 if statement.startswith("CREATE TABLE"):  # preparing it checks the right
@@ -159,6 +157,8 @@ class Installer:
                     ) from None
                 if error.code not in DENIED:
                     raise
+                if name != CONTROLS and not self._state.source:
+                    raise self._refusal(error, []) from None
                 if name != CONTROLS:
                     raise SetupError(f"{error}. Run:\n{self.grants()}") from None
 
@@ -171,6 +171,14 @@ class Installer:
             for name in self._kinds
         ]
         return "\n".join(lines + [t.grant_sql for _, t in self._captures if t])
+
+    async def _require_writable_server(self) -> None:
+        """A read-only server refuses this before it looks for the table."""
+        try:
+            await self._state.run(f"DELETE FROM {self._state.table(CAPTURES)} WHERE FALSE")
+        except DatabaseError as error:  # the other checks find any other cause
+            if error.code in READ_ONLY:
+                raise await self._read_only_error(error) from None
 
     async def _warn_of_lost_notes(self) -> None:
         """Triggers that have no table for their notes let each delete pass unnoted."""
@@ -224,7 +232,12 @@ class Installer:
     def _refusal(self, error: DatabaseError, statements: Sequence[str]) -> SetupError:
         if isinstance(self._state, OnSQLite):
             return SetupError(str(error))
-        is_avoidable = self._state.source and not any(t for _, t in self._captures)
+        if not self._state.source:  # `check` would put statements into its script for the source
+            return SetupError(
+                f"cannot create or use what pcdc-async keeps in {self._state.name}: {error}. "
+                "`pcdc-async init --print` shows what a DBA must run on that server"
+            )
+        is_avoidable = not any(t for _, t in self._captures)
         hosted = (
             "A server with a binary log lets us make triggers only with SUPER, or with "
             "log_bin_trust_function_creators = 1 (on a hosted one, in its parameter group). "
@@ -235,6 +248,11 @@ class Installer:
             f"{hosted * (error.code == Code.TRIGGER_NEEDS_SUPER)}Have a DBA run this:\n\n"
             f"{script(statements)}\n{self.grants()}"
         )
+
+
+def create_sql(state: StateServer, name: str, kind: str) -> str:
+    comment = (CURRENT if kind == "progress" else FIRST).comment
+    return state.sql(f"create_{kind}", format=comment, **{kind: state.table(name)})
 
 
 def script(statements: Sequence[str]) -> str:

@@ -23,6 +23,10 @@ Purpose = Literal["state", "polls"]
 _ROWS_A_DELETE = 5000
 
 
+class StateLost(Exception):
+    """The file was removed or replaced while this process had it open. Only a new start helps."""
+
+
 class StateServer(ABC):
     name: str
     """For messages."""
@@ -35,8 +39,16 @@ class StateServer(ABC):
         """How often a new connection has led to another server."""
         return 0
 
+    def is_on(self, database: Database) -> bool:
+        """Whether our tables are on that server, which is connected."""
+        return False
+
     @abstractmethod
     async def connect(self) -> None: ...
+
+    async def absence(self) -> str | None:
+        """In words, if its file is missing. A wrong path must not pass for an empty state."""
+        return None
 
     @abstractmethod
     def close(self) -> None: ...

@@ -28,15 +28,15 @@ def describe_source(
         address=database.settings.address,
         is_one_of_several=database.has_met_others,
         state=state.name,
-        is_state_on_source=bool(state.source),
+        is_state_on_source=bool(state.source) or state.is_on(database),
     )
     if role:
         source.kind, source.cluster, source.replication = role.kind, role.cluster, role.replication
         source.lag_seconds, source.error_number = role.lag_seconds, role.error_number
     source.notes = [*_server(source), *_freshness(source, database)]
     source.notes += [_NO_BARRIER] * lacks_barrier
-    where = "on the source" if state.source else "and not on the source"
-    source.notes.append(f"our state is in {state.name}, {where}")
+    where = "on the source" if source.is_state_on_source else "and not on the source"
+    source.notes.append(f"the state is kept in {state.name}, {where}")
     return source
 
 

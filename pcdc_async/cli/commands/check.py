@@ -33,6 +33,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
 
     lines = [*report(examined, {name for name, control in controls.items() if control.is_paused})]
     lines += source_lines(await _source(node, examined))
+    lines += [f"  warning: {node.state_warning}"] * bool(node.state_warning)
     with contextlib.suppress(SetupError):  # such as a newer format, which is among the errors
         lines += unused_report(await find_unused(node, found))
         startable = [e.settings for e in examined if e.probe or e.settings.is_pattern]
