@@ -91,15 +91,16 @@ class Database:
         timeout: float | None = None,
         max_bytes: int | None = None,
         table: Sql | None = None,
+        only_on: str | None = None,
     ) -> list[Result]:
         """A result for each statement. With `table`, which they read, they take no connection
-        while that is locked."""
+        while that is locked. With `only_on`, they are not sent to another server than that."""
         if table and self.locked.has_others(table):
             packet = f"{trial_sql(table)};\n{sql}"
             with contextlib.suppress(_TrialFailed):
-                return (await self._run(purpose, packet, timeout, max_bytes, table))[1:]
+                return (await self._run(purpose, packet, timeout, max_bytes, table, only_on))[1:]
             await self.locked.until_open(table)
-        return await self._run(purpose, sql, timeout, max_bytes)
+        return await self._run(purpose, sql, timeout, max_bytes, only_on=only_on)
 
     async def _is_in_time(self, trial: str) -> bool:
         with contextlib.suppress(_TrialFailed):
@@ -113,6 +114,7 @@ class Database:
         timeout: float | None,
         max_bytes: int | None,
         tried: Sql | None = None,
+        only_on: str | None = None,
     ) -> list[Result]:
         """The statements share a packet with a question for the server's name, which no proxy can
         send anywhere else, so even an empty page proves where it was read.
@@ -120,7 +122,7 @@ class Database:
         `tried` is the table whose trial is the first statement.
         """
         try:
-            async with self._session(purpose) as session:
+            async with self._session(purpose, only_on) as session:
                 deadline = time.monotonic() + (timeout or self.settings.query_timeout)
                 try:
                     if tried not in self.locked:
@@ -139,9 +141,9 @@ class Database:
                 self.close()  # the others are likely dead too, and each would wait out a deadline
             raise
 
-    async def define(self, sql: str) -> None:
+    async def define(self, sql: str, only_on: str | None = None) -> None:
         """Run DDL, last in its packet: MySQL would keep a `;` as part of a trigger's body."""
-        async with self._pools["state"].session() as session:
+        async with self._session("state", only_on) as session:
             await session.run(sql, timeout=_DDL_TIMEOUT)
 
     async def rows(
@@ -187,7 +189,7 @@ class Database:
             raise self.failover_error()
 
     @contextlib.asynccontextmanager
-    async def _session(self, purpose: Purpose) -> AsyncIterator[Session]:
+    async def _session(self, purpose: Purpose, only_on: str | None) -> AsyncIterator[Session]:
         others = Counter[str]()
         while True:
             async with self._pools[purpose].session() as session:
@@ -202,6 +204,8 @@ class Database:
                         continue
                 if is_new:
                     self._turn_to(server)
+                if only_on not in (None, server):
+                    raise self.failover_error()
                 yield session
                 return
 

@@ -20,27 +20,26 @@ class ReplicaGuard:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._read_role = SharedCall(RoleReader(database, "state").read)
-        self._trusted_until, self._failovers = float("-inf"), 0
+        self._roles, self._ask = RoleReader(database, "state"), SharedCall(self._check)
+        self._trusted: str | None = None
+        self._trusted_until = float("-inf")
 
-    async def before(self, sql: str) -> None:
-        if not self._is_trusted and _WRITE.search(sql):
-            await self.require_no_replica()
+    async def server_for(self, sql: str) -> str | None:
+        """The only server on which these statements may run. None if they only read."""
+        return await self.require_no_replica() if _WRITE.search(sql) else None
 
-    async def require_no_replica(self) -> None:
-        if self._is_trusted:
-            return
-        failovers = self._database.failovers
-        if (await self._read_role()).kind == "replica":
+    async def require_no_replica(self) -> str | None:
+        """Returns the identity of the server that is none."""
+        if self._trusted != self._database.server or time.monotonic() > self._trusted_until:
+            await self._ask()
+        return self._trusted
+
+    async def _check(self) -> None:
+        if (await self._roles.read()).kind == "replica":
             raise SetupError(
                 f"MySQL at {self._database.settings.address} is a replica, and we do not write "
                 "our tables on one, since that can stop its replication. Keep them elsewhere: add "
                 'url = "sqlite:///pcdc.db" under [state], and set compare = true. If this server '
                 "is the primary now, run RESET REPLICA ALL on it"
             )
-        self._trusted_until, self._failovers = time.monotonic() + _TRUSTED_FOR, failovers
-
-    @property
-    def _is_trusted(self) -> bool:
-        is_same_server = self._failovers == self._database.failovers
-        return is_same_server and time.monotonic() < self._trusted_until
+        self._trusted, self._trusted_until = self._database.server, time.monotonic() + _TRUSTED_FOR

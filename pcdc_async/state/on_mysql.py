@@ -61,19 +61,17 @@ class OnMySQL(StateServer):
         return datetime.fromisoformat(text)
 
     async def run(self, sql: str, purpose: Purpose = "state") -> list[Result]:
-        if self._guard:
-            await self._guard.before(sql)
+        server = await self._guard.server_for(sql) if self._guard else None
         with self._named_in_errors():
-            return await self.database.run(purpose, sql)
+            return await self.database.run(purpose, sql, only_on=server)
 
     async def run_timed(self, sql: str, purpose: Purpose = "state") -> tuple[float, list[Result]]:
         return timed_results(await self.run(timed_sql(sql), purpose))
 
     async def define(self, sql: str) -> None:
-        if self._guard:
-            await self._guard.require_no_replica()
+        server = await self._guard.require_no_replica() if self._guard else None
         with self._named_in_errors():
-            await self.database.define(f"{SHORT_LOCK_WAIT}; {sql}")
+            await self.database.define(f"{SHORT_LOCK_WAIT}; {sql}", only_on=server)
 
     async def ask_each(self, selects: Mapping[K, Sql]) -> dict[K, list[tuple[Any, ...]]]:
         return await ask_each(self.database, selects)

@@ -52,6 +52,44 @@ async def test_a_balancer_of_connections(pcdc, db, topology):
         await converged(pcdc)
 
 
+async def test_a_daemon_stops_writing_when_its_address_leads_to_a_replica(pcdc, db, topology):
+    replica = topology.replicas[0]
+    async with Balancer(topology.primary.port) as balancer:
+        configure(pcdc, balancer.port, top={"state": None})
+        daemon = await pcdc.start()
+        await converged(pcdc)
+        await replica.applied()
+        replica("SET GLOBAL read_only = OFF")
+        try:
+            balancer.ports = [replica.port]
+            balancer.drop_connections()
+            change(db, 1)
+            await daemon.logged("we do not write our tables on one")
+            ((own_id, written),) = replica("SELECT @@server_uuid, @@gtid_executed")
+            assert own_id not in written
+        finally:
+            replica("SET GLOBAL super_read_only = ON")
+        balancer.ports = [topology.primary.port]
+        balancer.drop_connections()
+        await converged(pcdc)
+
+
+async def test_the_state_must_not_be_behind_the_balancer(pcdc, db, topology):
+    await topology.applied()
+    ports = topology.primary.port, topology.replicas[0].port
+    async with SplittingProxy(*ports, lambda sql: b"FORCE INDEX" in sql) as proxy:
+
+        def state_at(port):
+            url = f"mysql://root@127.0.0.1:{port}/{db.name}_state"
+            configure(pcdc, proxy.port, top={"state": {"url": url, "tls": False}})
+
+        state_at(proxy.port)
+        assert "leads to one file or server" in (await pcdc.run("--once", code=78)).stderr
+        state_at(topology.primary.port)
+        await pcdc.run("--once")
+    assert delivered_values(pcdc) == table_values(db)
+
+
 async def test_two_processes_on_replicas_at_different_positions(pcdc, db, topology):
     login = reader(db)
     await topology.applied()

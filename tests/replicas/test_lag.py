@@ -160,7 +160,10 @@ async def test_status_says_how_fresh_the_replica_is(pcdc, db, replica):
     # This is how a healthy replica on Azure looks: no receiver runs, and yet the lag is known.
     replica.stop("IO_THREAD")
     _, source = await status(pcdc)
-    assert source["replication"] == "running" and source["lag_seconds"] > 3
+    if "MariaDB" in db.one("SELECT VERSION()"):  # it gives no lag without its receiver
+        assert (source["replication"], source["lag_seconds"]) == ("stopped", None)
+    else:
+        assert source["replication"] == "running" and source["lag_seconds"] > 3
 
     replica.stop()
     await pcdc.until(lambda: "\npcdc_source_replicating 0" in get("metrics"))
