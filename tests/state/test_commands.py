@@ -53,7 +53,7 @@ async def test_two_processes_keep_a_copy_of_every_table(db, pcdc, store, only_re
             db(sql) == copy(sql) for sql in (f"SELECT id, v FROM {t} ORDER BY id" for t in tables)
         )
 
-    assert "The state is kept in" in (await pcdc.run("check")).stdout
+    assert "the state is kept in" in (await pcdc.run("check")).stdout
     await pcdc.run("init", "--print")
     assert not store.tables()
     first = await pcdc.start()

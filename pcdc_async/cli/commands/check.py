@@ -33,6 +33,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
 
     lines = [*report(examined, {name for name, control in controls.items() if control.is_paused})]
     lines += source_lines(await _source(node, examined))
+    lines += [f"  warning: {node.state_warning}"] * bool(node.state_warning)
     with contextlib.suppress(SetupError):  # such as a newer format, which is among the errors
         lines += unused_report(await find_unused(node, found))
         startable = [e.settings for e in examined if e.probe or e.settings.is_pattern]
@@ -41,7 +42,6 @@ async def main(node: Node, arguments: Namespace) -> bool:
                 "",
                 "The first run will create or upgrade our tables. `init --print` shows how.",
             ]
-    lines += filter(None, [node.state_warning])
     findings = (finding for each in examined for finding in each.errors + each.warnings)
     lines += remedy_script(remedy for finding in findings for remedy in finding.remedies)
     print("\n".join(lines).lstrip("\n"), flush=True)
