@@ -18,20 +18,19 @@ DELETE FROM {gaps} WHERE capture = {capture} AND id <= (
 UPDATE {captures} SET version = GREATEST(version, {version}) WHERE capture = {capture}
 
 -- name: register_audit
-INSERT INTO {audits} (capture, mark_name, verified_at, lock_expire_time, created_at, updated_at)
-VALUES ({capture}, {mark_name}, UTC_TIMESTAMP(6), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6))
+INSERT INTO {audits} (capture, mark_name, birth, verified_at, lock_expire_time, created_at, updated_at)
+VALUES ({capture}, {mark_name}, ({birth}), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6), UTC_TIMESTAMP(6))
 ON DUPLICATE KEY UPDATE mark_name = mark_name
 
 -- name: read_audit
-SELECT id, mark_name, mark, birth, landmarks, reason, needs_person, position IS NOT NULL,
-  TIMESTAMPDIFF(MICROSECOND, verified_at, UTC_TIMESTAMP(6)) / 1e6, {is_free}
-FROM {audits} WHERE capture = {capture}
+-- One statement, so that a gap is seen together with the floor that it has raised.
+SELECT a.id, mark_name, mark, birth, ({birth}), IF({with_landmarks}, landmarks, NULL), reason, needs_person,
+  {is_free} AND {is_due}, c.version,
+  (SELECT MIN(after_version) FROM {gaps} AS g WHERE g.capture = {capture} AND ({holds_a_version}))
+FROM {audits} AS a JOIN {captures} AS c USING (capture) WHERE capture = {capture}
 
--- name: read_past
--- The floor is read first, so the gap that has raised it is there too.
-SELECT version FROM {captures} WHERE capture = {capture};
-SELECT after_version, before_version FROM {gaps} WHERE capture = {capture} ORDER BY id DESC LIMIT {kept};
-{birth}
+-- name: is_audit_due
+((reason IS NOT NULL AND NOT needs_person) OR recheck_at <= UTC_TIMESTAMP(6) OR {is_routine_due})
 
 -- name: birth
 -- A dump that is loaded creates our tables anew.
@@ -39,7 +38,7 @@ SELECT CONCAT(({whoami}), '|', CREATE_TIME) FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME = {name}
 
 -- name: store_evidence
-UPDATE {audits} SET mark = GREATEST(mark, {version}), birth = {birth}, landmarks = {landmarks}
+UPDATE {audits} SET mark = GREATEST(mark, {version}), birth = {birth}, landmarks = COALESCE({landmarks}, landmarks)
 WHERE capture = {capture}
 
 -- name: notice
@@ -56,12 +55,11 @@ SET surplus_after = CASE WHEN reason IS NULL OR surplus_after IS NULL THEN {surp
 WHERE capture = {capture}
 
 -- name: clear_notice
-UPDATE {audits} SET reason = NULL, needs_person = FALSE, position = NULL, claim = NULL, last_error = NULL
-WHERE capture = {capture} AND reason IS NOT NULL AND noticed_at <= {before}
+UPDATE {audits} SET reason = NULL, needs_person = FALSE, recheck_at = NULL, position = NULL, claim = NULL, last_error = NULL
+WHERE capture = {capture} AND reason IS NOT NULL AND noticed_at <= {before} AND (needs_person OR {is_verified})
 
 -- name: open_notices
-SELECT ({birth});
-SELECT capture, birth, reason, noticed_at, needs_person, last_error, {is_free},
+SELECT capture, birth, ({birth}), reason, noticed_at, needs_person, last_error, {is_free},
   TIMESTAMPDIFF(MICROSECOND, GREATEST(updated_at, COALESCE(noticed_at, updated_at)), UTC_TIMESTAMP(6)) / 1e6
 FROM {audits} WHERE reason IS NOT NULL OR last_error IS NOT NULL OR birth <> ({birth}) LIMIT {limit}
 
@@ -72,7 +70,7 @@ FROM {audits} WHERE reason IS NOT NULL OR last_error IS NOT NULL OR birth <> ({b
 UPDATE {audits}
 SET worker_id = {worker_id}, node = {node}, claim = {claim}, updated_at = UTC_TIMESTAMP(6),
   lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND
-WHERE id = {id} AND {is_free} AND ((reason IS NOT NULL AND NOT needs_person) OR {is_routine_due});
+WHERE id = {id} AND {is_free} AND {is_due};
 SELECT position, reason, surplus_after, may_delete FROM {audits} WHERE id = {id}
 
 -- name: is_routine_due
@@ -83,9 +81,20 @@ SELECT position, reason, surplus_after, may_delete FROM {audits} WHERE id = {id}
 UPDATE {audits} SET position = {position}, error_counter = 0, last_error = NULL, updated_at = UTC_TIMESTAMP(6)
 WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
 
+-- name: pause_before_recheck
+(5000000 + 2 * TIMESTAMPDIFF(MICROSECOND, noticed_at, UTC_TIMESTAMP(6)))
+
+-- name: recheck
+UPDATE {audits} SET recheck_at = UTC_TIMESTAMP(6), noticed_at = IF(reason IS NULL, UTC_TIMESTAMP(6), noticed_at)
+WHERE capture = {capture}
+
 -- name: finish_audit
+-- A restore may still be going on, and its rows have old stamps. So for an hour, passes follow at growing intervals.
 UPDATE {audits}
-SET reason = {reason}, needs_person = {reason} IS NOT NULL, noticed_at = IF({reason} IS NULL, NULL, COALESCE(noticed_at, UTC_TIMESTAMP(6))),
+SET recheck_at = IF({rechecks} AND noticed_at > UTC_TIMESTAMP(6) - INTERVAL 3600 SECOND,
+    UTC_TIMESTAMP(6) + INTERVAL {pause} MICROSECOND, NULL),
+  noticed_at = IF(reason IS NULL AND {reason} IS NOT NULL, UTC_TIMESTAMP(6), noticed_at),
+  reason = {reason}, needs_person = {reason} IS NOT NULL,
   position = NULL, verified_at = UTC_TIMESTAMP(6), claim = NULL, lock_expire_time = UTC_TIMESTAMP(6),
   attempted_since = NULL, error_counter = 0, last_error = NULL, updated_at = UTC_TIMESTAMP(6)
 WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}

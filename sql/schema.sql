@@ -63,6 +63,7 @@ CREATE TABLE IF NOT EXISTS {audits} (
   landmarks        MEDIUMTEXT   NULL COMMENT 'JSON: keys and stamps of the last rows that were delivered',
   reason           TEXT         NULL COMMENT 'why the copy may be wrong',
   noticed_at       DATETIME(6)  NULL,
+  recheck_at       DATETIME(6)  NULL,
   needs_person     TINYINT      NOT NULL DEFAULT 0,
   surplus_after    BIGINT       NULL COMMENT 'a row that only the copy has is a fault if its version is higher',
   may_delete       TINYINT      NOT NULL DEFAULT 0,

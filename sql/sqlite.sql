@@ -41,7 +41,7 @@ CREATE TABLE IF NOT EXISTS {gaps} ( /* pcdc-async format 1 */
 CREATE TABLE IF NOT EXISTS {audits} ( /* pcdc-async format 1 */
   id INTEGER PRIMARY KEY AUTOINCREMENT, capture TEXT NOT NULL UNIQUE, mark_name TEXT NOT NULL,
   mark INTEGER NOT NULL DEFAULT 0, birth TEXT, landmarks TEXT, reason TEXT, noticed_at INTEGER,
-  needs_person INTEGER NOT NULL DEFAULT 0, surplus_after INTEGER, may_delete INTEGER NOT NULL DEFAULT 0,
+  recheck_at INTEGER, needs_person INTEGER NOT NULL DEFAULT 0, surplus_after INTEGER, may_delete INTEGER NOT NULL DEFAULT 0,
   position TEXT, verified_at INTEGER NOT NULL,
   lock_expire_time INTEGER NOT NULL, worker_id INTEGER, node TEXT, claim INTEGER,
   error_counter INTEGER NOT NULL DEFAULT 0, last_error TEXT, failed_at INTEGER, attempted_since INTEGER,

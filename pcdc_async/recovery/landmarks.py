@@ -6,7 +6,7 @@ row too, so it counts only after an upheaval: another server, a restart, or a ta
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
 from pcdc_async.mysql.queries import query
@@ -35,6 +35,8 @@ class Setting:
     server: str | None
     created_at: str | None
     started_at: float
+    columns: str
+    """A table that is created anew with other columns was migrated, and not restored."""
 
     def is_like(self, other: "Setting") -> bool:
         is_same = (self.server, self.created_at) == (other.server, other.created_at)
@@ -80,8 +82,11 @@ class Landmarks:
         """A restart of a server that has our state is no upheaval: the state would go back too."""
         self._source, self._counts_restarts = source, counts_restarts
         self._landmarks: list[Landmark] = []
+        self.is_unsure = False
+        """Set if the last landmark has not outlasted an upheaval, and yet shows no loss."""
         self._checked = 0
         self._setting: Setting | None = None
+        self._doubted: Setting | None = None
 
     def add(self, changes: Changes, version: int) -> None:
         if changes.last_read and isinstance(stamp := changes.last_read[1], datetime):
@@ -93,10 +98,10 @@ class Landmarks:
     def forget(self) -> None:
         self._landmarks, self._checked = [], 0
 
-    def dump(self) -> str | None:
+    def dump(self) -> str:
         rows = [dump_key([e.version, e.stamp, *e.key]) for e in self._landmarks[: self._checked]]
         setting = self._setting
-        return json.dumps({"setting": astuple(setting), "rows": rows}) if setting else None
+        return json.dumps({"setting": astuple(setting), "rows": rows}) if setting and rows else ""
 
     def load(self, text: str) -> None:
         stored = json.loads(text)
@@ -110,14 +115,21 @@ class Landmarks:
         if self._setting and self._setting.order != self._order():
             self.forget()
         landmarks, checked = list(self._landmarks), self._checked
-        stamps = await self._stamps(landmarks)
+        entries = [(each.stamp, *each.key) for each in landmarks]
+        stamps: Mapping[Key, object] = await self._source.stamps.present(entries)
         setting, next_id = await self._read_setting()
         before = self._setting or setting
         if before.order != setting.order or before.is_like(setting):
-            self._keep(landmarks, stamps, before if before.order == setting.order else setting)
+            self._keep(landmarks, stamps, setting)
             return None
         stamps = await self._stamps(landmarks)
-        loss = find_loss(landmarks, checked, stamps, next_id)
+        setting = replace(setting, columns=str(self._source.schema.table.fingerprint))
+        is_migrated = before.columns != setting.columns
+        loss = find_loss(landmarks, checked, stamps, None if is_migrated else next_id)
+        if not (is_migrated or setting == self._doubted):
+            recent = landmarks[max(checked - 1, 0) :]
+            self.is_unsure |= any(stamps.get(each.key) != each.stamp for each in recent)
+            self._doubted = setting
         if loss and not await self._has_rows_before(loss):
             # The table was emptied, or a dump is still being loaded into it.
             is_in_use = any(stamps.get(each.key) == each.stamp for each in landmarks)
@@ -149,7 +161,8 @@ class Landmarks:
         sql = query("table_birth", database=name.database, name=name.name)
         created_at, next_id = next(iter(await database.rows("polls", sql)), (None, None))
         started_at = database.started_at if self._counts_restarts else 0
-        return Setting(self._order(), database.server, created_at, started_at), next_id
+        columns = str(self._source.schema.table.fingerprint)
+        return Setting(self._order(), database.server, created_at, started_at, columns), next_id
 
     def _order(self) -> str:
         table = self._source.schema.table

@@ -21,6 +21,8 @@ class Marks:
     def __init__(self, copy: Copy | None, scope: Callable[[], Scope], on_news: Callable[[], None]):
         self.name: str | None = None
         """None until it has been read from the state."""
+        self.former_name: str | None = None
+        """The one that a state on the source would have used, before it was moved or replaced."""
         self.known = 0
         """The copy has had this one."""
         self.first: int | None = None if copy else 0
@@ -52,9 +54,11 @@ class Marks:
         async with self._turn:
             if not (self._copy and self.name):
                 return
-            known, version = self.known, self._unmarked
+            known, version, former = self.known, self._unmarked, None
             try:
                 found = await self._copy.raise_mark(self._scope(), self.name, version)
+                if self.former_name and self.first is None and found == known == 0:
+                    former = await self._copy.raise_mark(self._scope(), self.former_name, 0)
             except HandlerExited:
                 raise
             except Exception as error:  # a handler may raise any, and deliveries report an outage
@@ -67,5 +71,5 @@ class Marks:
             self.has_fallen |= found < known
             self.known = 0 if self.has_fallen else max(self.known, found, version)
             if self.first is None or self.has_fallen:
-                self.first = found if self.first is None else self.first
+                self.first = (former or found) if self.first is None else self.first
                 self._on_news()

@@ -14,6 +14,8 @@ class Patrol:
         """`upheavals` rises when the source or the state restarts, or another server answers."""
         self.looks = asyncio.Semaphore(_LOOKS_AT_ONCE)
         self.repairs, self.routines = (asyncio.Semaphore(_PASSES_AT_ONCE) for _ in range(2))
+        self.floors: dict[str, int] = {}
+        """The highest versions of captures that start anew since the state has lost them."""
         self._upheavals, self._alarms = upheavals, 0
         self._line: deque[asyncio.Event] = deque()
 

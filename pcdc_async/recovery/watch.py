@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import structlog
@@ -14,14 +16,14 @@ from pcdc_async.recovery.landmarks import Landmarks
 from pcdc_async.recovery.marks import Marks
 from pcdc_async.recovery.patrol import Patrol
 from pcdc_async.source.changes import Changes
-from pcdc_async.state.audits import AuditRow, Notice, Past, is_reborn
+from pcdc_async.state.audits import AuditRow, Notice, is_reborn
 from pcdc_async.state.store import CaptureStore
-from pcdc_async.state.tables import ABSENT
 
 log = structlog.get_logger()
 
 _LAST_LOOK_TIMEOUT = 2.0
 _RETRY = 1.0
+_FOR_A_DUMP = 3.0
 
 
 @dataclass(kw_only=True, eq=False)
@@ -35,6 +37,7 @@ class Watch:
     """None under `compare`, which sends each difference by itself."""
     can_repair: bool
     is_on_source: bool
+    restart: Callable[[], None]
     row: AuditRow | None = None
     """As it was at the last look. None while there is none."""
     is_due: asyncio.Event = field(default_factory=asyncio.Event)
@@ -43,29 +46,29 @@ class Watch:
     """Versions that someone has got, and that the state has yet to be asked about."""
     _is_starting: bool = True
     _is_reborn: bool = False
+    _lost_at: float | None = None
+    _stored_landmarks: str = ""
     _unstored: list[Notice] = field(default_factory=list)
 
     async def open(self, mark_name: str) -> None:
         """Before the capture delivers a row."""
         self.store.versions.floor.on_doubt = self._doubt
-        try:
-            await self.store.audits.register(mark_name)
-            self.row, past = await self.store.audits.read(), await self.store.audits.past()
-        except DatabaseError as error:
-            if error.code not in ABSENT:
-                raise
+        self.row = row = await self.store.audits.register(mark_name)
+        if not row:
             if self.settings.verify_every:
-                raise SetupError(f"verify_every needs `pcdc-async init`: {error}") from None
+                raise SetupError(
+                    "verify_every needs tables that are missing: run `pcdc-async init`"
+                )
             return
-        if not (self.row and past):
-            return
-        self.marks.name, self.marks.known = self.row.mark_name, self.row.mark
-        self._is_reborn = is_reborn(self.row.birth, past.birth)
-        self._doubt(self.row.mark)
-        if self.landmarks and self.row.landmarks:
-            self.landmarks.load(self.row.landmarks)
-        if self.row.needs_person:
-            log.error("the destination may be wrong", capture=self._name, reason=self.row.reason)
+        self.marks.name, self.marks.known = row.mark_name, row.mark
+        self._is_reborn = is_reborn(row.birth, row.birth_now)
+        self._given = {row.mark, self.patrol.floors.pop(self._name, 0)}
+        self.turn.set()
+        if self.landmarks and row.landmarks:
+            self.landmarks.load(row.landmarks)
+            self._stored_landmarks = row.landmarks
+        if row.needs_person:
+            log.error("the destination may be wrong", capture=self._name, reason=row.reason)
 
     def on_delivered(self, changes: Changes, version: int) -> None:
         self.marks.add(version)
@@ -78,7 +81,9 @@ class Watch:
                 await self.turn.wait()
                 self.turn.clear()
                 self.marks.add(0)
-                if not await self.try_to_look() and (self._given or self._unstored):
+                if not await self.try_to_look() and (
+                    self._given or self._unstored or self._lost_at
+                ):
                     await asyncio.sleep(_RETRY)
                     self.turn.set()
 
@@ -107,32 +112,42 @@ class Watch:
             if self._is_reborn and not marks.first:
                 self._unstored.append(notices.state_is_reborn(self.settings))
         given = {*self._given, floor.highest}
-        if not ((past := await audits.past()) and (row := await audits.read())):
+        if not (row := await audits.read(given)):
+            self._lose_rows(max(given))
             return False
-        if not await self._state_went_back(past, given):
+        self._lost_at = None
+        if (after := row.gap_after) is None and max(given) > row.floor:
+            after = row.floor
+        if after is None:
             await self._check_landmarks()
-        floor.highest, self._given = max(floor.highest, past.floor), self._given - given
+        else:
+            await self._state_went_back(after, max(given))
+        floor.highest, self._given = max(floor.highest, row.floor), self._given - given
         if marks.has_fallen:
             marks.has_fallen = False
             self._unstored.append(notices.copy_went_back(self.settings))
         if await self._store_notices():
-            row = await audits.read() or row
-        await self._store_evidence(row, past)
+            row = await audits.read(()) or row
+        await self._store_evidence(row)
         self.row = row
-        if row.is_free and self.can_repair and self._needs_a_pass(row):
+        if row.is_due and self.can_repair:
             self.is_due.set()
         return True
 
-    async def _state_went_back(self, past: Past, given: set[int]) -> bool:
-        lost = {v: after for v in given if (after := past.lost_after(v)) is not None}
-        if not lost:
-            return False
-        self.marks.add(await self.store.versions.raise_above(max(lost)))
-        notice = notices.state_went_back(self.settings, min(lost.values()), self.is_on_source)
+    def _lose_rows(self, highest: int) -> None:
+        """The state is from before this capture began, unless a dump is still being loaded."""
+        self._lost_at = self._lost_at or time.monotonic()
+        if time.monotonic() > self._lost_at + _FOR_A_DUMP:
+            log.warning("our state has lost the capture, which starts anew", capture=self._name)
+            self.patrol.floors[self._name] = highest
+            self.restart()
+
+    async def _state_went_back(self, last_version: int, highest: int) -> None:
+        self.marks.add(await self.store.versions.raise_above(highest))
+        notice = notices.state_went_back(self.settings, last_version, self.is_on_source)
         self._unstored += filter(None, [notice])
         if self.landmarks:
             self.landmarks.forget()
-        return True
 
     async def _check_landmarks(self) -> None:
         with contextlib.suppress(DatabaseError, SetupError):  # the table may be locked or away
@@ -141,6 +156,9 @@ class Watch:
 
     async def _store_notices(self) -> bool:
         has_any = bool(self._unstored)
+        if self.landmarks and self.landmarks.is_unsure and self.can_repair:
+            await self.store.audits.recheck()
+            self.landmarks.is_unsure, has_any = False, True
         while self._unstored:
             notice = self._unstored[0]
             await self.store.audits.notice(notice, needs_person=not self.can_repair)
@@ -153,18 +171,16 @@ class Watch:
             self.patrol.alarm()
         return has_any
 
-    async def _store_evidence(self, row: AuditRow, past: Past) -> None:
-        birth = row.birth if self._is_starting and self._is_reborn else past.birth
+    async def _store_evidence(self, row: AuditRow) -> None:
+        birth = row.birth if self._is_starting and self._is_reborn else row.birth_now
         if row.birth and birth != row.birth:
             self.patrol.alarm()
-        landmarks = (self.landmarks and self.landmarks.dump()) or row.landmarks
-        if self.marks.known > row.mark or (birth, landmarks) != (row.birth, row.landmarks):
-            await self.store.audits.store(self.marks.known, birth, landmarks)
-
-    def _needs_a_pass(self, row: AuditRow) -> bool:
-        every = self.settings.verify_every
-        is_routine = every and (row.is_under_way or not 0 <= row.verified_seconds < every)
-        return bool(is_routine or (row.reason and not row.needs_person))
+        # Each node has landmarks of its own, and stores them only when those have changed.
+        landmarks = self.landmarks.dump() if self.landmarks else ""
+        news = None if landmarks == self._stored_landmarks else landmarks
+        if self.marks.known > row.mark or birth != row.birth or news is not None:
+            await self.store.audits.store(self.marks.known, birth, news)
+            self._stored_landmarks = landmarks
 
     def _doubt(self, version: int) -> None:
         self._given.add(version)

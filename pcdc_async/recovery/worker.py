@@ -1,11 +1,11 @@
 """Claiming a capture's audit when it is due, and working it within `compare_share`."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -22,14 +22,16 @@ from pcdc_async.state.lease import LeaseLost, Leases
 from pcdc_async.state.partitions import FIRST_LOAD
 from pcdc_async.state.store import CaptureStore
 from pcdc_async.status.verdict import counted
-from pcdc_async.verify.audit import Audit, Progress
+
+if TYPE_CHECKING:
+    from pcdc_async.verify.audit import Audit, Progress
 
 log = structlog.get_logger()
 
 _CHECKPOINT_EVERY = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _MANY_RANGES = 1000
-_UNREPAIRED = "verify_every has found differences"
+_UNREPAIRED = "verifying has found differences"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -40,7 +42,8 @@ class AuditWorker:
     leases: Leases
     account: Account | None
     """None under `--once`."""
-    new_audit: Callable[[Progress], Audit]
+    new_audit: Callable[[str | None], "Audit"]
+    """It gets the stored position."""
     _saved_at: float = field(default=0, init=False)
 
     async def run(self) -> None:
@@ -77,12 +80,14 @@ class AuditWorker:
 
     async def _work_or_fail(self, lease: AuditLease, work: Pass) -> bool:
         name, notice = self.settings.name, work.notice
-        progress = Progress(**json.loads(work.position or "{}"))
+        audit = self.new_audit(work.position)
+        progress = audit.progress
         # With `verify_every`, the user has asked for a copy that equals the table.
-        rule = notice if notice and not self.settings.verify_every else Notice("", 0)
+        rule = Notice("", 0) if self.settings.verify_every else notice
+        rule = rule or Notice("", 0 if self.settings.hard_deletes else None)
         try:
             step = partial(self._step, lease, progress, is_urgent=bool(notice))
-            await self.new_audit(progress).run(rule.surplus_after, rule.may_delete, step)
+            await audit.run(rule.surplus_after, rule.may_delete, step)
         except Exception as raised:  # a handler may raise any
             if isinstance(error := first_error(raised), LeaseLost | HandlerExited):
                 raise error from None
@@ -92,14 +97,14 @@ class AuditWorker:
             await lease.fail(str(error) if is_ours else error_text(error))
             return False
         left = await self._left(notice, progress)
-        await lease.finish(left)
+        await lease.finish(left, rechecks=not self.settings.compare)
         if left:
             log.error("the destination may be wrong", capture=name, reason=left)
         else:
             log.info("the destination is verified", capture=name, repaired=progress.repaired)
         return True
 
-    async def _step(self, lease: AuditLease, progress: Progress, is_urgent: bool) -> None:
+    async def _step(self, lease: AuditLease, progress: "Progress", is_urgent: bool) -> None:
         if time.monotonic() > self._saved_at + _CHECKPOINT_EVERY:
             await lease.checkpoint(progress.dump())
             self._saved_at = time.monotonic()
@@ -107,13 +112,13 @@ class AuditWorker:
             await self.account.settle(_MANY_RANGES, is_urgent)
         await lease.confirm()
 
-    async def _left(self, notice: Notice | None, progress: Progress) -> str | None:
+    async def _left(self, notice: Notice | None, progress: "Progress") -> str | None:
         """Dead letters are reported as such."""
         faults, letters = progress.unrepaired, self.store.dead_letters.each()
         while faults > 0 and await anext(letters, None) is not None:
             faults -= 1
         left = [f"{counted(faults, 'row')} could not be repaired"] * bool(faults)
-        if progress.kept:
+        if progress.kept and notice:
             left.append(
                 f"the copy has {counted(progress.kept, 'row')} that we may not delete unasked"
             )

@@ -57,8 +57,10 @@ class Database:
         """The identity of the one that we use."""
         self.failovers = 0
         """How often we have turned to another server."""
+        self.follows_restarts = False
         self.started_at = 0.0
         """When that server started, in seconds since 1970 on its own clock."""
+        self._start_asked = 0, float("-inf")
         self.restarts = 0
         """How often we have seen that change."""
         self.strays = 0
@@ -214,6 +216,7 @@ class Database:
                     await self.admit(session, server)
                 if is_new:
                     self._turn_to(server)
+                if is_new and self.follows_restarts:
                     await self._note_start(session)
                 if only_on not in (None, server):
                     raise self.failover_error()
@@ -221,7 +224,10 @@ class Database:
                 return
 
     async def _note_start(self, session: Session) -> None:
-        """A restart may have been on a restored data folder."""
+        """A restart may have been on a restored data folder. It takes longer than a second."""
+        if self.failovers == self._start_asked[0] and time.monotonic() < self._start_asked[1] + 1:
+            return
+        self._start_asked = self.failovers, time.monotonic()
         now, uptime = await session.run(query("server_start"))
         started_at = float(now.rows[0][0]) - float(
             uptime.rows[0][1] if uptime.rows else now.rows[0][0]

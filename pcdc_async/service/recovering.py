@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import socket
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import TYPE_CHECKING, Any
 
 from pcdc_async.comparing.share import Account
 from pcdc_async.delivery.verifiable import Scope, Verifiable
@@ -16,16 +16,19 @@ from pcdc_async.recovery.worker import AuditWorker
 from pcdc_async.service.node import Capture, Node, Sending
 from pcdc_async.source.reader import BilledReader
 from pcdc_async.source.source import Source
-from pcdc_async.verify.audit import Audit, Progress
 from pcdc_async.verify.copy import Copy
 from pcdc_async.verify.original import Original
-from pcdc_async.verify.recorded import Recorded
+
+if TYPE_CHECKING:
+    from pcdc_async.verify.audit import Audit
 
 _LOCAL_HOSTS = "localhost", "127.0.0.1", "::1"
 
 
 class Recovering:
-    def __init__(self, node: Node, capture: Capture, sending: Sending) -> None:
+    def __init__(
+        self, node: Node, capture: Capture, sending: Sending, restart: Callable[[], None]
+    ) -> None:
         self._node, self._capture, self._sending = node, capture, sending
         settings, handler = capture.settings, sending.delivery.handler
         self._copy = Copy(handler, sending.delivery) if isinstance(handler, Verifiable) else None
@@ -43,6 +46,7 @@ class Recovering:
                 self._copy and (settings.start == "beginning" or settings.verify_every)
             ),
             is_on_source=is_on_source,
+            restart=restart,
         )
         sending.delivery.on_delivered = self.watch.on_delivered
         self._worker = AuditWorker(
@@ -55,7 +59,10 @@ class Recovering:
         )
 
     async def open(self) -> None:
-        await self.watch.open(_mark_name(self._node))
+        node, settings = self._node, self._capture.settings
+        if not node.state.source and (settings.compare or settings.hard_deletes):
+            self.watch.marks.former_name = _mark_name(node, is_on_source=True)
+        await self.watch.open(_mark_name(node, bool(node.state.source)))
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         return [self.watch.run(), self.watch.marks.run(), self._worker.run()]
@@ -74,7 +81,10 @@ class Recovering:
     def _original(self, source: Source) -> Original:
         return Original(source, self._capture.settings, self._sending.rate_limit)
 
-    def _new_audit(self, progress: Progress) -> Audit:
+    def _new_audit(self, position: str | None) -> "Audit":
+        from pcdc_async.verify.audit import Audit, Progress  # most processes never need these
+        from pcdc_async.verify.recorded import Recorded
+
         assert self._copy
         settings, store = self._capture.settings, self._capture.store
         reader = BilledReader(self._capture.source.reader, settings, self._account.charge)
@@ -88,7 +98,7 @@ class Recovering:
             versions=store.versions,
             is_shared=self._is_shared,
             turn=self._turn,
-            progress=progress,
+            progress=Progress.load(position),
         )
 
     def _is_shared(self) -> bool:
@@ -106,10 +116,10 @@ class Recovering:
                     return
 
 
-def _mark_name(node: Node) -> str:
+def _mark_name(node: Node, is_on_source: bool) -> str:
     """For a capture that has none stored. State that was lost must come to the same name again,
     and two sources that write one copy must not."""
     mysql, source = node.settings.mysql, node.database.server
-    if not node.state.source:
+    if not is_on_source:
         source = mysql.address + socket.gethostname() * (mysql.host in _LOCAL_HOSTS)
     return hashlib.sha256(str(source).encode()).hexdigest()[:16]

@@ -53,7 +53,7 @@ class Runner:
             rate_limit=RateLimit(settings.max_rows_per_second, settings.batch_size),
             workers=1 if settings.ordered else node.settings.workers,
         )
-        self._recovering = Recovering(node, capture, self._sending)
+        self._recovering = Recovering(node, capture, self._sending, self.stop)
         self._crews: set[Crew] = set()
         self._is_stopping = self._has_failed = False
 

@@ -29,6 +29,7 @@ _LONGEST_SETUP_ERROR = 2.0
 class Service:
     def __init__(self, node: Node, once: bool = False) -> None:
         self.node, self.roster = node, Roster(node)
+        node.database.follows_restarts = True
         self.ready = asyncio.Event()
         self.is_stopping = False
         self._once = once

@@ -72,7 +72,7 @@ class Verifier:
                     report |= await verification.repair(sharing)
                 await verification.require_same_columns()
         if report["equal"]:
-            await capture.store.audits.clear(began)
+            await capture.store.audits.clear(began, is_verified=True)
         return report
 
 

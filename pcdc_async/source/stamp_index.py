@@ -1,7 +1,9 @@
 """Questions that the index on the stamp answers alone, without the table's rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from pcdc_async.mysql.queries import MARK, query
 from pcdc_async.mysql.text import Sql, quote
@@ -9,7 +11,7 @@ from pcdc_async.server.budget import SEE_UNCOMMITTED, Budget
 from pcdc_async.server.database import Purpose
 from pcdc_async.server.watcher import Watch
 from pcdc_async.source.keys import Key
-from pcdc_async.source.keyset import Position
+from pcdc_async.source.keyset import Position, one_of
 from pcdc_async.source.reader import Reader
 from pcdc_async.source.selection import SelectList
 from pcdc_async.source.stamps import BEGINNING, Span, digits_of
@@ -94,6 +96,21 @@ class StampIndex:
         columns, rows = SelectList(reply.selection.table), reply.rows
         stamps = dict(zip(columns.keys(rows), columns.stamps(rows), strict=True))
         return Listing(stamps, columns.position(rows[len(rows) // 2]) if rows else None)
+
+    async def present(self, entries: Sequence[tuple[Any, ...]]) -> dict[Key, object]:
+        """Those of a few entries that the index has. Each is a stamp and then a key."""
+
+        def sql() -> str:
+            table = self._schema.table
+            columns, order = SelectList(table).sql, table.order.sql(False)
+            condition = one_of((table.stamp, *table.key), entries)
+            return self._query("page", condition, columns=columns, order=order, limit=len(entries))
+
+        if not entries:
+            return {}
+        reply = await self._reader.read(sql)
+        columns = SelectList(reply.selection.table)
+        return dict(zip(columns.keys(reply.rows), columns.stamps(reply.rows), strict=True))
 
     def stamp_sql(self, condition: Sql, offset: int = 0, backwards: bool = False) -> Sql:
         """An expression for the first stamp that meets a condition."""

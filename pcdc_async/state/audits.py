@@ -1,5 +1,6 @@
 """Each capture's audit: what shows a restore, what was noticed, and the lease on repairing it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,7 +9,6 @@ from pcdc_async.mysql.text import Sql
 from pcdc_async.state.lease import Leases, Term
 from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import ABSENT, AUDITS, CAPTURES, CaptureTables, micros
-from pcdc_async.state.versions import KEPT_GAPS
 
 _MOST_NOTICES = 100_000
 
@@ -21,28 +21,15 @@ class AuditRow:
     mark_name: str
     mark: int
     birth: str | None
+    birth_now: str | None
     landmarks: str | None
     reason: str | None
     needs_person: bool
-    is_under_way: bool
-    verified_seconds: float
-    """Since the last pass ended, or since the capture began."""
-    is_free: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Past:
-    """Which versions this state has given."""
-
+    is_due: bool
+    """Whether a pass may be claimed."""
     floor: int
-    gaps: list[tuple[int, int]]
-    birth: str | None
-
-    def lost_after(self, version: int) -> int | None:
-        """None if the state may have given that version, or else the last one that it did."""
-        if version > self.floor:
-            return self.floor
-        return next((after for after, before in self.gaps if after < version < before), None)
+    gap_after: int | None
+    """Where the earliest gap begins that holds one of the versions that were asked about."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,20 +58,35 @@ class Audits:
     def __init__(self, tables: CaptureTables) -> None:
         self._tables, self._state = tables, tables.state
 
-    async def register(self, mark_name: str) -> None:
-        await self._tables.rows("register_audit", mark_name=mark_name)
+    async def register(self, mark_name: str) -> AuditRow | None:
+        """None if the account may not use our tables for this."""
+        try:
+            birth = _birth_sql(self._state)
+            await self._tables.rows("register_audit", mark_name=mark_name, birth=birth)
+            return await self.read((), with_landmarks=True)
+        except DatabaseError as error:
+            if error.code not in ABSENT:
+                raise
+            return None
 
-    async def read(self) -> AuditRow | None:
-        rows = await self._tables.rows("read_audit")
+    async def read(self, versions: Iterable[int], with_landmarks: bool = False) -> AuditRow | None:
+        """None if the capture has lost one of its rows."""
+        holds = (f"(after_version < {v:d} AND before_version > {v:d})" for v in versions)
+        rows = await self._tables.rows(
+            "read_audit",
+            birth=_birth_sql(self._state),
+            with_landmarks=with_landmarks,
+            is_due=_is_due_sql(self._tables),
+            holds_a_version=Sql(" OR ".join(holds) or "FALSE"),
+        )
         return AuditRow(*rows[0]) if rows else None
 
-    async def past(self) -> Past | None:
-        """None if the capture has lost its row."""
-        sql = self._tables.sql("read_past", kept=KEPT_GAPS, birth=_birth_sql(self._state))
-        floor, gaps, born = (result.rows for result in await self._state.run(sql))
-        return Past(floor[0][0], list(gaps), born[0][0]) if floor and born else None
+    async def recheck(self) -> None:
+        """Have a pass made, though nothing is known to be wrong."""
+        await self._tables.rows("recheck")
 
     async def store(self, mark: int, birth: str | None, landmarks: str | None) -> None:
+        """Without `landmarks`, the stored ones stay."""
         await self._tables.rows("store_evidence", version=mark, birth=birth, landmarks=landmarks)
 
     async def notice(self, notice: Notice, needs_person: bool) -> None:
@@ -96,10 +98,12 @@ class Audits:
             needs_person=needs_person,
         )
 
-    async def clear(self, before: datetime) -> bool:
-        """Returns whether there was a notice from before that time."""
+    async def clear(self, before: datetime, is_verified: bool = False) -> bool:
+        """Returns whether there was a notice from before that time. One that waits for a repair
+        stays, unless the copy `is_verified`."""
+        sql = self._tables.sql("clear_notice", before=before, is_verified=is_verified)
         try:
-            (result,) = await self._state.run(self._tables.sql("clear_notice", before=before))
+            (result,) = await self._state.run(sql)
         except DatabaseError as error:
             if error.code not in ABSENT:
                 raise
@@ -120,14 +124,13 @@ class AuditLease(Term[Pass]):
     async def checkpoint(self, position: str) -> None:
         await self._update("checkpoint_audit", position=position)
 
-    async def finish(self, left: str | None) -> None:
+    async def finish(self, left: str | None, rechecks: bool) -> None:
         """`left` says in words what a person must still see to."""
-        await self._update("finish_audit", ends_term=True, reason=left)
+        pause = self._tables.sql("pause_before_recheck")
+        await self._update("finish_audit", True, reason=left, rechecks=rechecks, pause=pause)
 
     async def _claim(self) -> Pass | None:
-        every = self._settings.verify_every
-        is_due = self._tables.sql("is_routine_due", micros=micros(every)) if every else False
-        if not (row := await self._claimed_row("claim_audit", is_routine_due=is_due)):
+        if not (row := await self._claimed_row("claim_audit", is_due=_is_due_sql(self._tables))):
             return None
         position, reason, surplus_after, may_delete = row
         return Pass(position, reason and Notice(reason, surplus_after, bool(may_delete)))
@@ -142,18 +145,23 @@ async def open_notices(state: StateServer) -> dict[str, OpenNotice]:
         limit=_MOST_NOTICES,
     )
     try:
-        born, found = await state.run(sql, "polls")
+        rows = await state.rows(sql, "polls")
     except DatabaseError as error:
         if error.code not in ABSENT:
             raise
         return {}
-    now = born.rows[0][0]
-    return {name: OpenNotice(is_reborn(was, now), *values) for name, was, *values in found.rows}
+    return {name: OpenNotice(is_reborn(was, now), *values) for name, was, now, *values in rows}
 
 
 def is_reborn(before: str | None, now: str | None) -> bool:
     """Each birth is a server and a time. On a replica, the same table has another time."""
     return bool(before and now and before != now and before.split("|")[0] == now.split("|")[0])
+
+
+def _is_due_sql(tables: CaptureTables) -> Sql:
+    every = tables.settings.verify_every
+    is_routine_due = tables.sql("is_routine_due", micros=micros(every)) if every else False
+    return tables.sql("is_audit_due", is_routine_due=is_routine_due)
 
 
 def _birth_sql(state: StateServer) -> Sql:

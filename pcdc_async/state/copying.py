@@ -13,6 +13,8 @@ _ON_THE_SOURCES_CLOCK = {
     *("lower_boundary", "upper_boundary", "goal", "sealed_at", "progress_datetime")
 }
 """Every other time in our tables is on the state's clock."""
+_ABOUT_THE_PLACE = {"birth"}
+"""These columns say nothing in another store."""
 _FIRST_REAL_TIME, _LAST_REAL_TIME = datetime(1971, 1, 1), datetime(9999, 1, 1)
 """A time outside these stands for "never"."""
 
@@ -28,6 +30,7 @@ async def copy_rows(origin: StateServer, target: StateServer, name: str, shift: 
     wanted = await _names(target, "our_columns", name)
     # A table that was the Java library's may have columns that we never use.
     columns = [column for column in await _names(origin, "our_columns", name) if column in wanted]
+    columns = [column for column in columns if column not in _ABOUT_THE_PLACE]
     shifts = [timedelta(0) if column in _ON_THE_SOURCES_CLOCK else shift for column in columns]
     insert = partial(target.sql, "add_copied_rows", table=target.table(name))
     count = 0

@@ -17,7 +17,6 @@ from pcdc_async.state import java
 from pcdc_async.state.migrations import CURRENT, FIRST, MIGRATIONS, Format
 from pcdc_async.state.on_mysql import SHORT_LOCK_WAIT, OnMySQL
 from pcdc_async.state.server import StateServer
-from pcdc_async.state.sqlite.file import OnSQLite
 from pcdc_async.state.tables import (
     AUDITS,
     CAPTURES,
@@ -129,7 +128,7 @@ class Installer:
     async def validate(self) -> None:
         """Like `apply`, but changes nothing."""
         statements = await self.plan(with_triggers=False)
-        if isinstance(self._state, OnSQLite):  # connecting has checked the rights
+        if not isinstance(self._state, OnMySQL):  # connecting has checked the rights
             return await self.try_rights()
         await self._require_writable_server()
         for statement in [] if await self.is_installed() else statements:
@@ -234,7 +233,7 @@ class Installer:
         return SetupError(message)
 
     def _refusal(self, error: DatabaseError, statements: Sequence[str]) -> SetupError:
-        if isinstance(self._state, OnSQLite):
+        if not isinstance(self._state, OnMySQL):
             return SetupError(str(error))
         if not self._state.source:  # `check` would put statements into its script for the source
             return SetupError(

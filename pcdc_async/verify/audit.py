@@ -14,11 +14,11 @@ from pcdc_async.delivery.sender import Sender
 from pcdc_async.source.keys import Key, dump_key, load_key
 from pcdc_async.state.versions import Versions
 from pcdc_async.verify.copy import SURPLUS, Copy
-from pcdc_async.verify.original import Original, Range
+from pcdc_async.verify.original import Original, Range, digest
 from pcdc_async.verify.recorded import Recorded
 from pcdc_async.verify.repairer import Repairer
 from pcdc_async.verify.suspect_rows import SuspectRows
-from pcdc_async.verify.suspects import OPEN, Suspect, Suspects, digest
+from pcdc_async.verify.suspects import OPEN, Suspect, Suspects
 from pcdc_async.verify.walk import Walk
 
 _ROWS_A_STEP = 4000
@@ -38,6 +38,10 @@ class Progress:
     unrepaired: int = 0
     kept: int = 0
     """Rows that only the copy has, and that we may not delete."""
+
+    @classmethod
+    def load(cls, text: str | None) -> "Progress":
+        return cls(**json.loads(text or "{}"))
 
     def dump(self) -> str:
         return json.dumps(asdict(self))
@@ -61,11 +65,9 @@ class Audit:
         original, walk = self.original, Walk(self.original, self.copy)
         await original.refuse_null_keys()
         original.encoded_columns = await self.copy.encoded_columns(original.scope())
-        if self.is_shared() or await self.copy.other_writers(original.scope()):
-            self._is_alone, surplus_after = False, None
-        else:
-            self._is_alone = True
-        self._surplus_after, self._may_delete, self._step = surplus_after, may_delete, step
+        self._is_alone = not (self.is_shared() or await self.copy.other_writers(original.scope()))
+        self._surplus_after, self._may_delete = surplus_after, may_delete and self._is_alone
+        self._step = step
         if await walk.has_checksums():
             async for keys, equal_rows in walk.ranges(self._start()):
                 if equal_rows is None:

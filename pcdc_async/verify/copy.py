@@ -6,8 +6,7 @@ from typing import TypeVar
 from pcdc_async.api.batch import Row
 from pcdc_async.delivery.calls import Delivery
 from pcdc_async.delivery.verifiable import Scope, Verifiable
-from pcdc_async.verify.original import KEYS_AT_ONCE, identity
-from pcdc_async.verify.suspects import digest
+from pcdc_async.verify.original import KEYS_AT_ONCE, digest, identity
 
 T = TypeVar("T")
 

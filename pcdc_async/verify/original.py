@@ -1,5 +1,6 @@
 """The captured table, read in the order of its key."""
 
+import hashlib
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -57,6 +58,10 @@ class Entry:
 def identity(row: Row, key_columns: Sequence[str]) -> str:
     """Equal for two delivered rows if their keys are, byte for byte, whatever the collation."""
     return repr([key_text(row[name]) for name in key_columns])
+
+
+def digest(row: Row) -> bytes:
+    return hashlib.sha256(repr(row).encode()).digest()[:16]
 
 
 def _as_stored(column: Column, value: Any) -> Any:

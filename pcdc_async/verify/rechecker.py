@@ -8,9 +8,9 @@ from typing import Protocol
 
 from pcdc_async.verify.copy import Copy
 from pcdc_async.verify.frontier import Front
-from pcdc_async.verify.original import Original
+from pcdc_async.verify.original import Original, digest
 from pcdc_async.verify.suspect_rows import LookedUp, SuspectRows
-from pcdc_async.verify.suspects import OPEN, UNDELIVERED, Suspects, digest
+from pcdc_async.verify.suspects import OPEN, UNDELIVERED, Suspects
 
 _PAUSE = 0.25
 

@@ -1,6 +1,5 @@
 """Rows that have been seen to differ. There may be millions, so they wait in a temporary file."""
 
-import hashlib
 import pickle
 import sqlite3
 from collections import Counter
@@ -58,10 +57,6 @@ class Suspect:
             self.state = kind
         elif self.changes >= MOST_CHANGES and frontier.has_passed(*self.first_write):
             self.state = BUSY
-
-
-def digest(row: Row) -> bytes:
-    return hashlib.sha256(repr(row).encode()).digest()[:16]
 
 
 class Suspects:

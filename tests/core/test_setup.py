@@ -93,7 +93,7 @@ async def test_check_and_init_print_change_nothing(db, pcdc):
     assert "invisible" not in report.lower()
     assert "first run" not in report
     await pcdc.run("init")
-    assert len(db("SHOW TABLES")) == 7
+    assert len(db("SHOW TABLES")) == 9
 
 
 async def test_progress_is_not_reused_for_another_table(db, pcdc):

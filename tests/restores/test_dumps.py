@@ -239,3 +239,91 @@ async def test_the_source_is_never_its_own_mirror(shop, pcdc):
     daemon = pcdc.spawn()
     await daemon.logged("mirrored onto itself")
     assert shop.db("SHOW TABLES") == [("orders",)]
+
+
+@slow
+async def test_a_restore_that_is_loaded_in_parts_ends_whole(shop, pcdc):
+    shop.fill(20)
+    shop.configure(top=IN_A_FILE)
+    daemon = await pcdc.start()
+    await shop.delivered()
+    shop.write()
+    await shop.delivered()
+    dump(shop.db)
+    shop.db("CREATE TABLE part LIKE orders; INSERT INTO part SELECT * FROM orders WHERE id <= 12")
+    shop.db("RENAME TABLE orders TO rest, part TO orders")
+    await pcdc.until(lambda: "is verified" in daemon.stderr or "may not delete" in daemon.stderr)
+    shop.db("INSERT INTO orders SELECT id, 5, updated_at FROM rest WHERE id BETWEEN 13 AND 20")
+    await pcdc.until(lambda: table_values(shop.copy).items() >= table_values(shop.db).items())
+
+
+@slow
+async def test_a_lost_update_is_repaired_though_new_rows_have_taken_the_lost_ids(shop, pcdc):
+    shop.fill()
+    shop.configure(top=IN_A_FILE)
+    await pcdc.run("--once")
+    restore = dump(shop.db)
+    shop.write()
+    await pcdc.run("--once")
+    restore()
+    shop.db("INSERT INTO orders () VALUES (), ()")
+    await pcdc.run("--once")
+    assert shop.is_copied()
+
+
+@slow
+async def test_acknowledge_leaves_a_repair_that_is_still_to_come(shop, pcdc):
+    shop.fill()
+    shop.configure(compare=True)
+    await pcdc.run("--once")
+    shop.db("UPDATE zzz_pcdc_audits SET reason = 'x', noticed_at = UTC_TIMESTAMP()")
+    assert "None of these" in (await pcdc.run("acknowledge", "*")).stdout
+    assert (await shop.states())["copied"] == "behind"
+
+
+@slow
+async def test_a_move_raises_no_alarm_and_a_file_that_is_lost_after_it_does(
+    shop, pcdc, new_database
+):
+    shop.fill()
+    shop.configure(compare=True)
+    await pcdc.run("--once")
+    dump(shop.db)
+    for url in new_database().url, IN_A_FILE["state"]["url"]:
+        await pcdc.run("state", "move", url)
+        shop.configure(top={"state": {"url": url}}, compare=True)
+        assert "destination" not in (await pcdc.run("--once")).stderr
+    (pcdc.directory / "state.db").unlink()
+    shop.db("DELETE FROM orders WHERE id = 5")
+    await pcdc.run("--once")
+    assert shop.is_copied()
+    assert "destination" not in (await pcdc.run("--once")).stderr
+
+
+@slow
+async def test_a_table_that_is_newer_than_the_dump_goes_on(shop, pcdc):
+    pcdc.configure({"table": None, "tables": ["*"]}, top={"compare_share": 1})
+    daemon = await pcdc.start()
+    restore = dump(shop.db)
+    shop.db("CREATE TABLE late (id INT PRIMARY KEY); INSERT INTO late VALUES (1)")
+    await pcdc.until(lambda: pcdc.ids() == [1])
+    restore()
+    await daemon.logged("starts anew")
+    shop.db("INSERT INTO late VALUES (2)")
+    await pcdc.until(lambda: 2 in pcdc.ids())
+    await shop.reaches(late="stalled")
+
+
+@slow
+async def test_surplus_rows_of_a_shared_copy_are_left_to_a_person(shop, pcdc):
+    shop.fill()
+    shop.configure(compare=True, copied={"name": "former"})
+    await pcdc.run("--once")
+    shop.configure(compare=True)
+    await pcdc.run("--once")
+    restore = dump(shop.db)
+    shop.write()
+    await pcdc.run("--once")
+    restore()
+    await pcdc.run("--once")
+    assert "2 rows that we may not delete" in (await shop.statuses())["copied"]["reasons"][0]

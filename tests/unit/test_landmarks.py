@@ -3,7 +3,6 @@ from datetime import datetime, timedelta
 import pytest
 
 from pcdc_async.recovery.landmarks import Landmark, find_loss
-from pcdc_async.state.audits import Past
 
 
 def stamp(second):
@@ -30,9 +29,3 @@ def test_which_landmarks_show_a_loss(stamps, checked, next_id, loss):
     now = {(id,): stamp(second) for id, second in stamps.items()}
     found = find_loss(LANDMARKS, checked, now, next_id)
     assert (found and (found.after_version, found.is_certain)) == loss
-
-
-def test_a_version_is_lost_if_it_is_above_the_floor_or_in_a_gap():
-    past = Past(floor=50, gaps=[(20, 40)], birth=None)
-    lost = {v: past.lost_after(v) for v in (0, 20, 21, 39, 40, 50, 51)}
-    assert lost == {0: None, 20: None, 21: 20, 39: 20, 40: None, 50: None, 51: 50}

@@ -14,5 +14,5 @@ async def main(node: Node, arguments: Namespace) -> bool:
     for settings in (capture for capture in captures if capture.name in notices):
         if await (await node.store.open(settings)).audits.clear(now):
             cleared.append(settings.name)
-    print(f"Cleared: {listed(cleared)}" if cleared else "Nothing was noticed about these captures.")
+    print(f"Cleared: {listed(cleared)}" if cleared else "None of these waits for a person.")
     return True

@@ -43,7 +43,10 @@ async def main(node: Node, arguments: Namespace) -> bool:
     if is_last and not has_daemons and inventory.captures.keys() <= set(names):
         await inventory.remove_shared()
     print(f"Removed: {listed(names)}")
-    print("A copy that is loaded anew keeps the rows deleted meanwhile, until `verify --repair`.")
+    print(
+        "A copy that is loaded anew loses the rows that the source lacks by then, if the capture "
+        "has `compare` or `hard_deletes`, or the config has [state]."
+    )
     if left := [capture.name for capture in found.captures if capture.name in names]:
         print(
             f"The config still has these, so a restart or a reload loads them anew: {listed(left)}"

@@ -18,7 +18,7 @@ async def main(node: Node, arguments: Namespace) -> bool:
     now, notices = await node.state.now(), await node.store.open_notices()
     async with paused(node, names) as running:
         for capture in captures:
-            if capture.name in notices and notices[capture.name].needs_person:
+            if capture.name in notices:
                 await (await node.store.open(capture)).audits.clear(now)
         for name in names:
             await inventory.reset(inventory.captures[name])
