@@ -58,10 +58,9 @@ WHERE capture = {capture}
 UPDATE {audits} SET reason = NULL, needs_person = FALSE, recheck_at = NULL, position = NULL, claim = NULL, last_error = NULL
 WHERE capture = {capture} AND reason IS NOT NULL AND noticed_at <= {before} AND (needs_person OR {is_verified})
 
--- name: open_notices
-SELECT capture, birth, ({birth}), reason, noticed_at, needs_person, last_error, {is_free},
+-- name: notice_columns
+, birth, ({birth}), reason, noticed_at, needs_person, last_error, {is_free},
   TIMESTAMPDIFF(MICROSECOND, GREATEST(updated_at, COALESCE(noticed_at, updated_at)), UTC_TIMESTAMP(6)) / 1e6
-FROM {audits} WHERE reason IS NOT NULL OR last_error IS NOT NULL OR birth <> ({birth}) LIMIT {limit}
 
 -- A term on a pass. It is renewed, failed and released by the statements of sql/leases.sql.
 

@@ -18,8 +18,8 @@ id, track, processed_qty FROM (
 ) AS newest
 
 -- name: status_registrations
-SELECT {mark} capture, source, (SELECT COUNT(*) FROM {dead_letters} AS d WHERE d.capture = c.capture)
-FROM {captures} AS c WHERE capture IN {names}
+SELECT {mark} capture, source, (SELECT COUNT(*) FROM {dead_letters} AS d WHERE d.capture = c.capture) {notice_columns}
+FROM {captures} AS c {audits} WHERE capture IN {names}
 
 -- name: status_summary
 SELECT COALESCE(SUM(is_complete = 0 AND {is_worked}), 0),

@@ -167,6 +167,13 @@ class Asyncmy(Driver):
 
     _received = 0
     _max_bytes: int | None = None
+    _counting: Any = None
+
+    def close(self) -> None:
+        super().close()
+        if self._counting:  # the cycle would keep its buffer, which may have many megabytes
+            del self._counting.buffer_updated
+            self._counting = None
 
     def _new_connection(self, **arguments: Any) -> Any:
         from asyncmy.connection import Connection
@@ -190,7 +197,7 @@ class Asyncmy(Driver):
             if self._is_too_large and self._transport:
                 self._transport.abort()
 
-        protocol.buffer_updated = count_bytes
+        protocol.buffer_updated, self._counting = count_bytes, protocol
         self._transport.set_protocol(protocol)  # uvloop caches a protocol's methods
 
     async def run(self, sql: str, max_bytes: int | None) -> list[Result]:

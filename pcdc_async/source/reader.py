@@ -102,12 +102,14 @@ class Reader:
             max_bytes = 4 * PAGE_BYTES if limit > 1 else None
             reply = await self.read(lambda: sql(limit), max_bytes, timed=timed)
         except ReplyTooLarge:
-            self._rows_that_fit = max(1, limit // 8)
-            return await self.read_what_fits(sql, self._rows_that_fit, timed)
+            reply = None  # the error holds what was received, and must be gone before the next try
         except DatabaseError as error:
             if error.timed_out:
                 self._rows_that_fit = max(1, limit // 8)
             raise
+        if not reply:
+            self._rows_that_fit = max(1, limit // 8)
+            return await self.read_what_fits(sql, self._rows_that_fit, timed)
         if reply.rows:
             seconds = max(time.monotonic() - began, 1e-6)
             room = min(PAGE_BYTES / reply.size, self.database.settings.query_timeout / 4 / seconds)

@@ -108,9 +108,9 @@ class StampIndex:
 
         if not entries:
             return {}
-        reply = await self._reader.read(sql)
-        columns = SelectList(reply.selection.table)
-        return dict(zip(columns.keys(reply.rows), columns.stamps(reply.rows), strict=True))
+        rows = await self._reader.ask(sql)
+        columns = SelectList(self._schema.table)
+        return dict(zip(columns.keys(rows), columns.stamps(rows), strict=True))
 
     def stamp_sql(self, condition: Sql, offset: int = 0, backwards: bool = False) -> Sql:
         """An expression for the first stamp that meets a condition."""

@@ -1,16 +1,15 @@
 """Each capture's audit: what shows a restore, what was noticed, and the lease on repairing it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.state.lease import Leases, Term
 from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import ABSENT, AUDITS, CAPTURES, CaptureTables, micros
-
-_MOST_NOTICES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,21 +135,16 @@ class AuditLease(Term[Pass]):
         return Pass(position, reason and Notice(reason, surplus_after, bool(may_delete)))
 
 
-async def open_notices(state: StateServer) -> dict[str, OpenNotice]:
-    sql = state.sql(
-        "open_notices",
-        audits=state.table(AUDITS),
-        is_free=state.sql("is_free"),
-        birth=_birth_sql(state),
-        limit=_MOST_NOTICES,
-    )
-    try:
-        rows = await state.rows(sql, "polls")
-    except DatabaseError as error:
-        if error.code not in ABSENT:
-            raise
-        return {}
-    return {name: OpenNotice(is_reborn(was, now), *values) for name, was, now, *values in rows}
+def notice_columns_sql(state: StateServer) -> Sql:
+    return state.sql("notice_columns", birth=_birth_sql(state), is_free=state.sql("is_free"))
+
+
+def read_notice(values: Sequence[Any]) -> OpenNotice | None:
+    """From the values of `notice_columns`, if there are any."""
+    if not values:
+        return None
+    notice = OpenNotice(is_reborn(*values[:2]), *values[2:])
+    return notice if notice.is_reborn or notice.reason or notice.error else None
 
 
 def is_reborn(before: str | None, now: str | None) -> bool:

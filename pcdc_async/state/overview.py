@@ -6,12 +6,15 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from pcdc_async.mysql.failures import DatabaseError
+from pcdc_async.mysql.text import Sql
 from pcdc_async.server.budget import Budget
+from pcdc_async.state.audits import OpenNotice, notice_columns_sql, read_notice
 from pcdc_async.state.ledger_reports import LedgerReport, read_ledgers
 from pcdc_async.state.partitions import Track
 from pcdc_async.state.reports import Reports
 from pcdc_async.state.server import StateServer
-from pcdc_async.state.tables import CAPTURES, DEAD_LETTERS
+from pcdc_async.state.tables import ABSENT, AUDITS, CAPTURES, DEAD_LETTERS
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,7 @@ class Registration:
     source: str | None = None
     """The column whose stamps the progress is about."""
     dead_letters: int = 0
+    notice: OpenNotice | None = None
 
 
 class Overview:
@@ -70,15 +74,30 @@ class Overview:
         return found
 
     async def registrations(self, captures: Collection[str]) -> dict[str, Registration]:
+        try:
+            return await self._registrations(captures, with_audits=True)
+        except DatabaseError as error:
+            if error.code not in ABSENT:
+                raise
+        return await self._registrations(captures, with_audits=False)
+
+    async def _registrations(
+        self, captures: Collection[str], with_audits: bool
+    ) -> dict[str, Registration]:
         state = self._state
         sql = state.sql(
             "status_registrations",
             captures=state.table(CAPTURES),
             dead_letters=state.table(DEAD_LETTERS),
+            notice_columns=Sql(notice_columns_sql(state) * with_audits),
+            audits=Sql(f"LEFT JOIN {state.table(AUDITS)} AS a USING (capture)" * with_audits),
             names=list(captures),
         )
         rows = await state.rows(sql, "polls") if captures else ()
-        return {name: Registration(*rest) for name, *rest in rows}
+        return {
+            name: Registration(source, letters, read_notice(notice))
+            for name, source, letters, *notice in rows
+        }
 
     async def ledgers(self, captures: Collection[str], budget: Budget) -> dict[str, LedgerReport]:
         return await read_ledgers(self._state, captures, budget) if captures else {}

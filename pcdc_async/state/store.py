@@ -9,7 +9,7 @@ from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.text import quote
 from pcdc_async.source.table import Table
-from pcdc_async.state.audits import Audits, OpenNotice, open_notices
+from pcdc_async.state.audits import Audits
 from pcdc_async.state.controls import Controls
 from pcdc_async.state.dead_letters import DeadLetters
 from pcdc_async.state.lease import Leases
@@ -73,9 +73,11 @@ class Store:
         sql = self.state.sql("stored_captures", captures=self.state.table(CAPTURES))
         return dict(await self.state.rows(sql))
 
-    async def open_notices(self) -> dict[str, OpenNotice]:
-        """By capture."""
-        return await open_notices(self.state)
+    async def acknowledge(self, captures: Sequence[CaptureSettings]) -> list[str]:
+        """Clear the notices that wait for a person. Returns the names of their captures."""
+        now = await self.state.now()
+        audits = {capture.name: Audits(CaptureTables(self.state, capture)) for capture in captures}
+        return [name for name, audit in audits.items() if await audit.clear(now)]
 
     async def ledger_marks(self, captures: Collection[str]) -> tuple[dict[str, Marks], float]:
         """By capture, and the server's seconds for finding them."""

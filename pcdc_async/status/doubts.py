@@ -11,7 +11,11 @@ _REBORN = "our tables were created anew, as when a dump is loaded"
 
 def doubt_of(notice: OpenNotice) -> Doubt | None:
     if not (reason := notice.reason or (_REBORN if notice.is_reborn else None)):
-        return Doubt("verify_every is overdue", False, error=notice.error) if notice.error else None
+        return (
+            Doubt("the copy is due to be verified", False, error=notice.error)
+            if notice.error
+            else None
+        )
     return Doubt(
         reason,
         bool(notice.reason and notice.needs_person),

@@ -17,9 +17,10 @@ from pcdc_async.source.source import Source
 from pcdc_async.source.table import Table, TableName
 from pcdc_async.state.ledger_reports import LedgerReport
 from pcdc_async.state.overview import Registration, Settled
+from pcdc_async.status.doubts import doubt_of
 from pcdc_async.status.freshness import add_freshness
 from pcdc_async.status.lag import LagMeter
-from pcdc_async.status.model import Doubt, Status
+from pcdc_async.status.model import Status
 from pcdc_async.status.opening import Opened
 from pcdc_async.status.passes import Demand
 from pcdc_async.status.reading import Stored, add_settled, blank, read_progress
@@ -59,7 +60,6 @@ class Inspection:
         self.registration = Registration()
         self.ledger: tuple[LedgerReport, float] | DatabaseError | None = None
         """The last report and its time."""
-        self.doubt: Doubt | None = None
         self.writes = Writes()
         self._lag = LagMeter(settings, lambda: self.opened.live_sources(), clock)
 
@@ -128,7 +128,7 @@ class Inspection:
     def _begin(self) -> Status:
         status, table = blank(self.settings), self.table
         status.error, status.dead_letters = self.opened.error, self.registration.dead_letters
-        status.doubt = self.doubt
+        status.doubt = doubt_of(notice) if (notice := self.registration.notice) else None
         if self.settings.compare and table:
             status.method = "both" if table.has_stamp else "compare"
         return status

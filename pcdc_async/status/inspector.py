@@ -22,7 +22,6 @@ from pcdc_async.server.role import Role, RoleReader
 from pcdc_async.state.overview import Settled
 from pcdc_async.state.store import Store
 from pcdc_async.state.unions import ask_each
-from pcdc_async.status.doubts import doubt_of
 from pcdc_async.status.inspection import Finding, Inspection, Quiet
 from pcdc_async.status.model import SourceStatus, Status
 from pcdc_async.status.opening import Opened, open_all
@@ -160,9 +159,6 @@ class Inspector:
         installed = {i.settings.name: i for i in every if i.is_installed}
         for name, found in (await self._store.overview.registrations(installed)).items():
             installed[name].registration = found
-        notices = await self._store.open_notices() if installed else {}
-        for name, inspection in installed.items():
-            inspection.doubt = doubt_of(notices[name]) if name in notices else None
         # While the ledger is too costly to read again, the last reports serve.
         is_resting, began = self._ledger_budget.pause, time.monotonic()
         comparing = {

@@ -8,11 +8,6 @@ from pcdc_async.source.matching import listed
 
 
 async def main(node: Node, arguments: Namespace) -> bool:
-    captures = await chosen(node, arguments.names)
-    now, notices = await node.state.now(), await node.store.open_notices()
-    cleared = []
-    for settings in (capture for capture in captures if capture.name in notices):
-        if await (await node.store.open(settings)).audits.clear(now):
-            cleared.append(settings.name)
+    cleared = await node.store.acknowledge(await chosen(node, arguments.names))
     print(f"Cleared: {listed(cleared)}" if cleared else "None of these waits for a person.")
     return True

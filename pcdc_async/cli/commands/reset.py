@@ -15,11 +15,8 @@ async def main(node: Node, arguments: Namespace) -> bool:
     if not (names := [capture.name for capture in captures if capture.name in inventory.captures]):
         print("Nothing to reset: none of these has run.")
         return True
-    now, notices = await node.state.now(), await node.store.open_notices()
     async with paused(node, names) as running:
-        for capture in captures:
-            if capture.name in notices:
-                await (await node.store.open(capture)).audits.clear(now)
+        await node.store.acknowledge(captures)
         for name in names:
             await inventory.reset(inventory.captures[name])
             await node.store.controls.set_names(name, None)
