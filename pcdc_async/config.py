@@ -36,7 +36,7 @@ _BATCHES = 10
 """In a partition, by default."""
 _LONGEST_NAME = 200
 _SQLITE = "sqlite:///"
-_NAMED_OPTIONS = "path", "table", "topic", "stream"
+_NAMED_OPTIONS = "path", "table", "topic", "stream", "index", "schema"
 
 
 def _storable(name: str) -> str:

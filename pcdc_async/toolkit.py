@@ -1,5 +1,6 @@
 """Public parts of the daemon for plugins that share connections, talk to MySQL or run alone."""
 
+from pcdc_async.api.batch import ROW_ID
 from pcdc_async.api.spelling import key_text
 from pcdc_async.mysql.failures import DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.pool import Pool, Session
@@ -11,7 +12,6 @@ from pcdc_async.runtime.settings_files import FileSettings, explain, load_settin
 from pcdc_async.runtime.sharing import Shared, SharedCheck
 from pcdc_async.runtime.splitting import halve_and_retry, split_by_size
 from pcdc_async.runtime.systemd import notify, watchdog_interval
-from pcdc_async.source.keys import ROW_ID
 from pcdc_async.source.primary_key import PrimaryKey
 
 SERVER_SQL = query("whoami")

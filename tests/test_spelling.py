@@ -7,8 +7,8 @@ import pytest
 
 from pcdc_async.api.batch import EncodedText
 from pcdc_async.api.spelling import as_text
+from pcdc_async.destination import version_keys
 from pcdc_async.source.keys import dump_key
-from pcdc_plugins.mirror.values import version_keys
 
 NOON = datetime(2020, 1, 2, 12)
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pcdc_async.api.encoded_text import EncodedText
 from pcdc_async.api.page import Row, Rows
 
-__all__ = ["Batch", "Column", "EncodedText", "Row", "encoded_rows"]
+__all__ = ["ROW_ID", "Batch", "Column", "EncodedText", "Row", "encoded_rows"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,10 @@ class Column:
             return None
         limit = 10.0 ** (int(size[1]) - int(size[2])) - 10.0 ** -int(size[2])
         return math.copysign(limit, value) if limit < abs(value) < limit * (1 + 2**-23) else None
+
+
+ROW_ID = Column("_pcdc_id", "varchar(32)", False, "ascii", "ascii_bin")
+"""The key that we give to the rows of a table that has none."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

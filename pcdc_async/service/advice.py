@@ -2,6 +2,7 @@
 
 import re
 
+from pcdc_async.api.batch import ROW_ID
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import quote
@@ -11,7 +12,6 @@ from pcdc_async.source.catalog import definition
 from pcdc_async.source.finding import Finding
 from pcdc_async.source.grants import allow, grants_of
 from pcdc_async.source.key_index import WHOLE_MIB, WHOLE_ROWS
-from pcdc_async.source.keys import ROW_ID
 from pcdc_async.source.selection import looks_outside_the_row
 from pcdc_async.source.source import Source
 from pcdc_async.source.table import Table

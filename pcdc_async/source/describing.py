@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pcdc_async.api.batch import Column
+from pcdc_async.api.batch import ROW_ID, Column
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
 from pcdc_async.mysql.text import quote
 from pcdc_async.server.database import Database
 from pcdc_async.source.catalog import Catalog, Index, read_catalog
-from pcdc_async.source.keys import ROW_ID, kind_of
+from pcdc_async.source.keys import kind_of
 from pcdc_async.source.keyset import KeyOrder, Order, Part
 from pcdc_async.source.refusal import why_not_by_stamp
 from pcdc_async.source.stamps import StampType

@@ -28,9 +28,6 @@ _KINDS = {
     **{kind: kind for kind in ("decimal", "date", "time")},
 }
 
-ROW_ID = Column("_pcdc_id", "varchar(32)", False, "ascii", "ascii_bin")
-"""The key that we give to the rows of a table that has none."""
-
 # Each tag has its type, and the function that parses its text. A datetime is also a date, so it
 # comes first.
 _TAGS: dict[str, tuple[type, Callable[[str], Any]]] = {

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from pcdc_async.api.batch import Column
+from pcdc_async.api.batch import ROW_ID, Column
 from pcdc_async.mysql.text import Sql, literal, quote
 from pcdc_async.source.charsets import is_ambiguous, members, reads_as, spelled
-from pcdc_async.source.keys import ROW_ID, Key
+from pcdc_async.source.keys import Key
 from pcdc_async.source.stamps import BEGINNING, Span, StampType
 
 _MOST_LISTED = 4096

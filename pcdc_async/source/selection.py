@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pcdc_async.api.batch import Column
+from pcdc_async.api.batch import ROW_ID, Column
 from pcdc_async.api.errors import SetupError
 from pcdc_async.api.page import PageValues, Rows
 from pcdc_async.api.rows import (
@@ -26,7 +26,7 @@ from pcdc_async.mysql.text import Sql, quote
 from pcdc_async.source.changes import Changes
 from pcdc_async.source.charsets import lossy_bytes_sql, marked, may_be_lossy
 from pcdc_async.source.hashes import row_hashes, row_ids
-from pcdc_async.source.keys import ROW_ID, Key
+from pcdc_async.source.keys import Key
 from pcdc_async.source.keyset import Position, select
 from pcdc_async.source.table import Table
 

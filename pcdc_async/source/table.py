@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from pcdc_async.api.batch import Column
+from pcdc_async.api.batch import ROW_ID, Column
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, quote
-from pcdc_async.source.keys import ROW_ID
 from pcdc_async.source.keyset import KeyOrder, Order
 from pcdc_async.source.stamps import StampType
 

@@ -1,9 +1,9 @@
 """Asking the server about the mirror's table, and making the tables that we keep beside it."""
 
 from pcdc_async import Column, SetupError
+from pcdc_async.destination import KEY_BYTES, by_name
 from pcdc_async.toolkit import Session, quote, render
-from pcdc_plugins.mirror.tables import RECORDS, Table, by_name
-from pcdc_plugins.mirror.values import KEY_BYTES
+from pcdc_plugins.mirror.tables import RECORDS, Table
 
 
 async def describe(session: Session, database: str, name: str, max_packet: int) -> Table:

@@ -1,11 +1,11 @@
 """Writing a row that conflicts with another one in a unique index."""
 
 from pcdc_async import Batch, Rejected, SetupError
+from pcdc_async.destination import Shard, version_keys
 from pcdc_async.toolkit import Session, quote
 from pcdc_plugins.mirror.layout import prefix_lengths
-from pcdc_plugins.mirror.shards import Shard
 from pcdc_plugins.mirror.statements import ROLLBACK, Change, Statements
-from pcdc_plugins.mirror.values import Row, literals, version_keys
+from pcdc_plugins.mirror.values import Row, literals
 
 # A variable would round or lose values of these types.
 _AS_NUMBER = {"bit": " + 0", "enum": " + 0", "float": " + 0e0"}

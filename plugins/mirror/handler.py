@@ -1,5 +1,6 @@
 """The handler itself: its options, its start-up checks, and which errors a person must fix."""
 
+import contextlib
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from functools import partial
 
@@ -7,6 +8,13 @@ import structlog
 from pydantic import Field
 
 from pcdc_async import Batch, Scope, SetupError, Unavailable, Verifiable
+from pcdc_async.destination import (
+    DestinationOptions,
+    Shard,
+    foreign_rows_error,
+    precedence,
+    version_keys,
+)
 from pcdc_async.toolkit import (
     DatabaseError,
     MySQLSettings,
@@ -20,10 +28,9 @@ from pcdc_plugins.mirror.connections import open_connections
 from pcdc_plugins.mirror.dialect import Dialect, keeps_bytes
 from pcdc_plugins.mirror.marks import raise_mark
 from pcdc_plugins.mirror.reader import Reader, matches
-from pcdc_plugins.mirror.shards import Shard
-from pcdc_plugins.mirror.tables import KEY_CHANGED, NO_TABLE, RECORDS, versions_table
+from pcdc_plugins.mirror.tables import KEY_CHANGED, NO_TABLE, RECORDS, read_record, versions_table
 from pcdc_plugins.mirror.target import DENIED, FULL, Target
-from pcdc_plugins.mirror.values import Row, version_keys
+from pcdc_plugins.mirror.values import Row
 from pcdc_plugins.mirror.writer import DEADLOCK
 from pcdc_plugins.mirror.writers import Writers
 
@@ -33,9 +40,8 @@ _NO_DATABASE = 1049
 _CANNOT_PREPARE = 1461  # max_prepared_stmt_count is used up
 
 
-class MirrorOptions(MySQLSettings):
+class MirrorOptions(MySQLSettings, DestinationOptions):
     table: str | None = Field(None, min_length=1, max_length=64)
-    source_column: str | None = Field(None, min_length=1, max_length=64)
     connections: int = Field(4, ge=1)
 
 
@@ -47,7 +53,7 @@ class Mirror(Verifiable):
 
     def __init__(self, options: MirrorOptions) -> None:
         super().__init__(options)
-        login = options.model_dump(exclude={"database", "table", "source_column"})
+        login = options.model_dump(exclude={"database", "table", *DestinationOptions.model_fields})
         key = Mirror, *login.items()
         self._connections = Shared(key, partial(open_connections, options, options.connections))
         self._check = SharedCheck((key, options.database))
@@ -55,6 +61,16 @@ class Mirror(Verifiable):
 
     async def check(self) -> None:
         await self._check.run(self._probe)
+        if self.options.existing_rows == "refuse" and self.options.table:
+            await self._refuse_foreign_rows(self.options.database, self.options.table)
+
+    async def _refuse_foreign_rows(self, database: str, name: str) -> None:
+        """If the server does not answer now, the first batch makes the same check."""
+        with contextlib.suppress(DatabaseError):
+            async with self._connections.borrowed() as shared, shared.pool.session() as session:
+                has_rows = await session.query(f"SELECT 1 FROM {quote(database, name)} LIMIT 1")
+                if has_rows and not await read_record(session, database, name):
+                    raise foreign_rows_error(f"the table {quote(database, name)}")
 
     async def _probe(self) -> None:
         records = quote(self.options.database, RECORDS)
@@ -154,7 +170,7 @@ class Mirror(Verifiable):
         spelled = version_keys(rows, names)
         sql = (
             f"SELECT row_key FROM {versions_table(database, mirror)} "
-            f"WHERE row_key IN {literal(spelled)} AND precedence > {2 * version + 1}"
+            f"WHERE row_key IN {literal(spelled)} AND precedence > {precedence(version, True)}"
         )
         connections = await self._connections.get()
         found = await connections.run(quote(database, mirror), lambda session: session.query(sql))
@@ -167,7 +183,9 @@ class Mirror(Verifiable):
         if key not in self._targets:
             database, name = self.options.database, self.options.table or source.table
             writers = Writers(database, name, source, shard)
-            self._targets[key] = Target(connections, database, name, shard, writers)
+            self._targets[key] = Target(
+                connections, database, name, shard, writers, self.options.existing_rows == "refuse"
+            )
         return self._targets[key]
 
     async def _reader(self, scope: Scope) -> Reader | None:

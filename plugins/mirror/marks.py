@@ -1,8 +1,7 @@
 """The highest version that each capture has delivered to a mirror, in `zzz_pcdc_mirrors`."""
 
-import hashlib
-
 from pcdc_async import Scope
+from pcdc_async.destination import mark_key
 from pcdc_async.toolkit import DatabaseError, Session, literal, quote
 from pcdc_plugins.mirror.tables import FORMAT, NO_TABLE, RECORDS
 
@@ -11,8 +10,7 @@ async def raise_mark(
     session: Session, database: str, mirror: str, scope: Scope, name: str, version: int
 ) -> int:
     """Return the mark that was there. Its digits have one width, so they compare as bytes."""
-    whose = repr((scope.capture, scope.database, scope.table, name)).encode()
-    row = literal((_prefix(mirror) + hashlib.sha256(whose).hexdigest()[:16]).encode())
+    row = literal((_prefix(mirror) + mark_key(scope, name)).encode())
     records, digits = quote(database, RECORDS), literal(f"{version:020}".encode())
     sql = f"SELECT 1 FROM {quote(database, mirror)} LIMIT 0; "
     sql += f"SELECT record FROM {records} WHERE name = {row}"

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from pcdc_async import Column, Scope, SetupError
+from pcdc_async.destination import Shard, names_of
 from pcdc_async.toolkit import PrimaryKey, ReplyTooLarge, Session, quote, render
 from pcdc_plugins.mirror.connections import Connections
 from pcdc_plugins.mirror.documents import canonical
-from pcdc_plugins.mirror.shards import Shard
-from pcdc_plugins.mirror.tables import names_of, refuse_the_source
+from pcdc_plugins.mirror.shards import condition as shard_condition
+from pcdc_plugins.mirror.tables import refuse_the_source
 from pcdc_plugins.mirror.values import Row, stored_bytes
 
 _KEYS_A_PAGE = 5000
@@ -34,7 +35,7 @@ class Reader:
         key: PrimaryKey,
     ) -> None:
         self._connections, self._table, self._key = connections, table, key
-        self._ours = shard.condition if shard else "TRUE"
+        self._ours = shard_condition(shard)
         self._scope = replace(scope, condition=f"{self._ours} AND ({scope.condition})")
         self.columns = columns
         """The captured columns that the mirror has, by the source's names."""

@@ -1,8 +1,7 @@
 """Making the mirror's tables, and following the source's columns.
 
-Batches come in any order, so the one with the highest version decides which columns show and what
-types they have. A column that it lacks is made invisible, not dropped: the batch may come from a
-process with other `columns`, and nothing but a replay could bring the values back.
+The kit's `plan_columns` says what is due. A column that is gone is made invisible, not dropped: the
+batch may come from a process with other `columns`, and only a replay could bring the values back.
 """
 
 import contextlib
@@ -12,28 +11,26 @@ from dataclasses import dataclass, replace
 import structlog
 
 from pcdc_async import Batch, Column, SetupError
+from pcdc_async.destination import (
+    ColumnPlan,
+    Record,
+    Shard,
+    by_name,
+    common_type,
+    foreign_rows_error,
+    is_empty,
+    merge,
+    plan_columns,
+)
 from pcdc_async.toolkit import ROW_ID, DatabaseError, Session, literal, quote, table_name
 from pcdc_plugins.mirror.catalog import check_engine, create_bookkeeping, describe
-from pcdc_plugins.mirror.common_type import common_type
 from pcdc_plugins.mirror.connections import LOCK_TIMEOUT
 from pcdc_plugins.mirror.dialect import Dialect
-from pcdc_plugins.mirror.key_change import (
-    can_ignore,
-    empty_for_new_key,
-    refuse_another_source_column,
-)
+from pcdc_plugins.mirror.key_change import empty_for_new_key, has_rows, key_rules, require_no_key
 from pcdc_plugins.mirror.layout import DOES_NOT_FIT, Layout, definition
 from pcdc_plugins.mirror.marks import forget_marks
-from pcdc_plugins.mirror.shards import Shard, ShardColumns, merge
-from pcdc_plugins.mirror.tables import (
-    Record,
-    Table,
-    by_name,
-    is_empty,
-    read_record,
-    refuse_the_source,
-    write_record,
-)
+from pcdc_plugins.mirror.shards import ShardColumns
+from pcdc_plugins.mirror.tables import Table, read_record, refuse_the_source, write_record
 
 log = structlog.get_logger()
 
@@ -55,7 +52,13 @@ class NeedsAlter(Exception):
 
 
 async def follow(
-    session: Session, database: str, name: str, batch: Batch, shard: Shard | None, may_alter: bool
+    session: Session,
+    database: str,
+    name: str,
+    batch: Batch,
+    shard: Shard | None,
+    may_alter: bool,
+    must_be_ours: bool,
 ) -> Followed | NeedsAlter:
     """Make the mirror ready for `batch`. If a call is interrupted, the next does the rest.
 
@@ -69,7 +72,7 @@ async def follow(
     if not locked:
         raise DatabaseError(LOCK_TIMEOUT, f"{quote(database, name)} is still being altered")
     follower = _Follower(
-        session, database, name, batch, shard, await Dialect.of(session), may_alter
+        session, database, name, batch, shard, await Dialect.of(session), may_alter, must_be_ours
     )
     outcome: Followed | NeedsAlter
     try:
@@ -90,7 +93,9 @@ class _Follower:
         shard: Shard | None,
         dialect: Dialect,
         may_alter: bool,
+        must_be_ours: bool,
     ) -> None:
+        self.must_be_ours = must_be_ours
         self.session, self.database, self.name = session, database, name
         self.batch, self.shard, self.dialect, self.may_alter = batch, shard, dialect, may_alter
         self.sql = quote(database, name)
@@ -121,15 +126,20 @@ class _Follower:
             table, record = await self._describe(), None
         else:
             await refuse_the_source(self.session, self.database, self.name, self.batch)
+            if self.must_be_ours and not record and await has_rows(self.session, table):
+                raise foreign_rows_error(f"the table {self.sql}")
         await check_engine(self.session, table)
         is_new = record is None
         if not table.has_key(self.keys):
             if record:
-                await refuse_another_source_column(self.session, table, record, self.source_column)
-                if await can_ignore(self.session, table, record, self.batch):
+                rules = await key_rules(self.session, table, record, self.batch, self.source_column)
+                if rules.ignores():
                     return Followed(table, record, ())
-            self._require_alter()
-            await empty_for_new_key(self.session, table, record, self.batch, bool(self.shard))
+                self._require_alter()
+                await empty_for_new_key(self.session, table, rules)
+            else:
+                self._require_alter()
+                await require_no_key(self.session, table, self.batch)
             await create_bookkeeping(self.session, table)
             await ShardColumns(self.session, table).forget_all()
             await self._change_key(table)
@@ -154,12 +164,12 @@ class _Follower:
             if not newest == batch.columns == record.columns:
                 shapes = await shards.of_all() | ({batch.columns} if batch.hard_deletes else set())
                 self._want(merge(shapes, record.columns, self.keys))
-            record = await self._adopt(table, record)
+            plan = plan_columns(record, [*self.source.values()], record.version, table.columns)
+            record = await self._adopt(table, record, plan)
             table = await self._describe()
             self._want(batch.columns)
-        elif batch.version >= record.version or batch.columns == record.columns:
-            record = await self._adopt(table, record)
-            record.version = max(record.version, batch.version)
+        elif (plan := plan_columns(record, batch.columns, batch.version, table.columns)).is_newest:
+            record = await self._adopt(table, record, plan)
             return record, record.columns
         else:
             newest = record.columns
@@ -169,30 +179,23 @@ class _Follower:
             record.hidden |= set(missing)
         return record, newest
 
-    async def _adopt(self, table: Table, record: Record) -> Record:
-        """Apply what changed at the source, and so leave alone what a user chose differently."""
+    async def _adopt(self, table: Table, record: Record, plan: ColumnPlan) -> Record:
         before = by_name(record.columns)
-        gone = [name for name in before if name not in self.source and name in table.columns]
         clauses = [
             f"DROP {quote(name)}"
             if name in table.generated or before[name] == ROW_ID
             else f"MODIFY {definition(replace(table.columns[name], nullable=True))} INVISIBLE"
-            for name in gone
+            for name in plan.gone
         ]
         await self._alter(lambda layout: clauses + self._placements(layout, table, record))
-        unconverted = set()
         for name, column in self.source.items():
             if name not in table.columns or name in table.generated:
                 continue
-            old = before.get(name, column)
-            changed = replace(old, nullable=column.nullable) != column
-            needs_null = column.nullable and not old.nullable and not table.columns[name].nullable
-            due = changed or needs_null or name in record.unconverted | record.hidden
-            if due and not await self._convert(table, name):
-                unconverted.add(name)
-        hidden = (record.hidden | set(gone)) - set(self.source)
-        columns = tuple(self.source.values())
-        return Record(record.version, columns, hidden, unconverted, record.key_change)
+            allows_null = before.get(name, column).nullable or table.columns[name].nullable
+            is_due = name in plan.retyped or (column.nullable and not allows_null)
+            if is_due and not await self._convert(table, name):
+                plan.record.unconverted.add(name)
+        return plan.record
 
     def _placements(self, layout: Layout, table: Table, record: Record) -> list[str]:
         """Return clauses that add, show and move columns into the source's order."""

@@ -5,10 +5,11 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 from pcdc_async import Batch, Column
+from pcdc_async.destination import Record, version_keys
 from pcdc_async.toolkit import PrimaryKey, quote
 from pcdc_plugins.mirror.dialect import keeps_bytes
-from pcdc_plugins.mirror.tables import Record, Table, same_key_sql
-from pcdc_plugins.mirror.values import Row, literals, version_keys
+from pcdc_plugins.mirror.tables import Table, same_key_sql
+from pcdc_plugins.mirror.values import Row, literals
 
 # A failed statement leaves its transaction open. If we are stopped just then, the server ends
 # the session. Foreign keys cannot hold while each table arrives at its own pace, and MariaDB

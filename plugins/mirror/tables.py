@@ -1,41 +1,18 @@
 """The mirror's table, and the record in which we store the columns that it follows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from pcdc_async import Batch, Column, Scope, SetupError
+from pcdc_async.destination import Record, names_of
 from pcdc_async.toolkit import SERVER_SQL, DatabaseError, Session, literal, quote, table_name
 
 FORMAT = 1
 RECORDS = "zzz_pcdc_mirrors"
 NO_TABLE = 1146
 KEY_CHANGED = 1242  # to the server: a subquery has more than one row
-
-
-class KeyChange(msgspec.Struct, frozen=True):
-    """The last change of the mirror's primary key."""
-
-    former: frozenset[str]
-    version: int
-    """No batch with the former key has a version above this."""
-    previous_version: int
-    """The same of the change before, or 0."""
-
-
-class Record(msgspec.Struct):
-    """What the mirror has followed so far: its row in `zzz_pcdc_mirrors`."""
-
-    version: int
-    columns: tuple[Column, ...]
-    """The source's columns in the batch of that version."""
-    hidden: set[str] = set()
-    unconverted: set[str] = set()
-    """Columns whose type has yet to change, since old values here do not fit the new one."""
-    key_change: KeyChange | None = None
-    source_column: str | None = None
-    """In lower case. With it, `columns` are those of all shards, whatever their versions."""
 
 
 @dataclass(frozen=True)
@@ -69,19 +46,6 @@ class Table:
     @property
     def versions(self) -> str:
         return versions_table(self.database, self.name)
-
-
-def by_name(columns: Iterable[Column]) -> dict[str, Column]:
-    return {column.name.lower(): column for column in columns}
-
-
-def is_empty(batch: Batch) -> bool:
-    """Such a batch only tells us the source's columns and key."""
-    return not (batch.rows or batch.deleted)
-
-
-def names_of(columns: Iterable[str]) -> frozenset[str]:
-    return frozenset(map(str.lower, columns))
 
 
 def versions_table(database: str, name: str) -> str:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from pcdc_async import Batch, Column
+from pcdc_async.destination import Shard, is_empty, refuse_if_older
 from pcdc_async.toolkit import DatabaseError, Session, quote
 from pcdc_plugins.mirror.connections import Connections
 from pcdc_plugins.mirror.conversions import Conversions
-from pcdc_plugins.mirror.key_change import has_rows, refuse_if_older
+from pcdc_plugins.mirror.key_change import has_rows
 from pcdc_plugins.mirror.schema import Followed, NeedsAlter, follow
-from pcdc_plugins.mirror.shards import Shard
-from pcdc_plugins.mirror.tables import NO_TABLE, Table, is_empty, read_record
+from pcdc_plugins.mirror.shards import condition
+from pcdc_plugins.mirror.tables import NO_TABLE, Table, read_record
 from pcdc_plugins.mirror.writer import Writer
 from pcdc_plugins.mirror.writers import Writers
 
@@ -30,7 +31,9 @@ class Target:
         name: str,
         shard: Shard | None,
         writers: Writers,
+        must_be_ours: bool,
     ) -> None:
+        self._must_be_ours = must_be_ours
         self._connections, self._database, self._name = connections, database, name
         self._sql, self._shard, self._writers = quote(database, name), shard, writers
         self._following = asyncio.Lock()
@@ -104,7 +107,13 @@ class Target:
             if not afresh and (known := await self._ready_for(session, batch)):
                 return known
             outcome = await follow(
-                session, self._database, self._name, batch, self._shard, may_alter
+                session,
+                self._database,
+                self._name,
+                batch,
+                self._shard,
+                may_alter,
+                self._must_be_ours,
             )
             # A capture that has sent no row cannot have overwritten one.
             if isinstance(outcome, Followed) and not is_empty(batch):
@@ -123,7 +132,7 @@ class Target:
         if not table.has_key(batch.key_columns):
             return
         if record.key_change:  # the key may have changed, and then changed back
-            refuse_if_older(batch, record.key_change.previous_version, table)
+            refuse_if_older(batch, record.key_change.previous_version, table.sql)
         # A generated column may warn of what a non-strict source stored. The last try has just
         # read the mirror's types, so it knows whether a value could be truncated.
         non_strict = last_try and bool(table.generated) and table.holds_all_of(batch.columns)
@@ -141,7 +150,7 @@ class Target:
         if not batch.hard_deletes:
             self._announced = None  # the key has changed since
             return
-        ours = self._shard.condition if self._shard else "TRUE"
+        ours = condition(self._shard)
         if not await self._connections.run(
             self._sql, partial(has_rows, table=table, condition=ours)
         ):

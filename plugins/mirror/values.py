@@ -1,7 +1,6 @@
 """Rows and keys as SQL text."""
 
-import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from operator import itemgetter
@@ -10,12 +9,10 @@ from typing import Any
 import msgspec
 
 from pcdc_async import Column
-from pcdc_async.toolkit import key_text, literal
+from pcdc_async.toolkit import literal
 from pcdc_plugins.mirror.documents import with_exact_numbers
 
 Row = dict[str, Any]
-
-KEY_BYTES = 255
 
 # As JSON these hold no comma or backslash, and MySQL reads them as they stand.
 _JSON_IS_SQL = {int, Decimal, date, datetime}
@@ -55,21 +52,3 @@ def literals(values: Sequence[Any]) -> list[str]:
         text = msgspec.json.encode(values).decode()[1:-1]
         return text.replace('Z"', '"').split(",")  # sessions run in UTC
     return [getattr(value, "sql", None) or literal(value) for value in values]
-
-
-def version_keys(rows: Sequence[Row], key_columns: Iterable[str]) -> list[str]:
-    """Return the key of each row in the table of versions. Its spelling must never change.
-
-    It is the same after a key column is widened. Lengths come first, which keeps the parts apart
-    and lets rising ids go to the end of the index.
-    """
-    parts = []
-    for name in key_columns:
-        texts = map(key_text, map(itemgetter(name), rows))
-        parts.append([f"{len(text)}:{text}" for text in texts])
-    keys = map("".join, zip(*parts, strict=True))
-    return [key if len(key) <= KEY_BYTES // 4 else _digest(key) for key in keys]
-
-
-def _digest(key: str) -> str:
-    return "#" + hashlib.sha256(key.encode()).hexdigest()

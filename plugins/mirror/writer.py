@@ -11,7 +11,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from pcdc_async import Batch, Rejected
+from pcdc_async import Batch, Rejected, destination
+from pcdc_async.destination import Record, Shard, version_keys
 from pcdc_async.toolkit import (
     DatabaseError,
     Session,
@@ -22,10 +23,9 @@ from pcdc_async.toolkit import (
 )
 from pcdc_plugins.mirror.conflicts import Conflicts
 from pcdc_plugins.mirror.documents import with_exact_numbers
-from pcdc_plugins.mirror.shards import Shard
 from pcdc_plugins.mirror.statements import BEGIN, ROLLBACK, Change, Statements
-from pcdc_plugins.mirror.tables import Record, Table
-from pcdc_plugins.mirror.values import Row, stored_bytes, tuples, version_keys
+from pcdc_plugins.mirror.tables import Table
+from pcdc_plugins.mirror.values import Row, stored_bytes, tuples
 
 _DUPLICATE, DEADLOCK, _OVERFLOW = 1062, 1213, 1690
 _MOST_RACES = 20
@@ -89,7 +89,8 @@ class Writer:
         for part in self._split(
             [Change(self._sql.text_key(r), "", r) for r in rows], _DELETES_AT_ONCE
         ):
-            gone = await self._newer([change.key for change in part], 2 * self._batch.version)
+            ours = destination.precedence(self._batch.version, is_delete=False)
+            gone = await self._newer([change.key for change in part], ours)
             await self._write_deletes([change.row for change in part if change.key in gone])
 
     def _split_by_strictness(self) -> tuple[Sequence[Row], Sequence[Row]]:
@@ -124,8 +125,7 @@ class Writer:
 
     async def _attempt(self, write: _Write, changes: Sequence[Change]) -> Sequence[Change]:
         """Write the changes, or return them if one of several conflicts with another row."""
-        # A delete wins over a write of the same version.
-        precedence = 2 * self._batch.version + (write == self._sql.delete)
+        precedence = destination.precedence(self._batch.version, write == self._sql.delete)
         races, has_conflict = 0, False
         while changes:
             try:

@@ -5,8 +5,8 @@ import hashlib
 import structlog
 
 from pcdc_async import Batch, Scope
+from pcdc_async.destination import Shard
 from pcdc_async.toolkit import DatabaseError, Session, literal, quote
-from pcdc_plugins.mirror.shards import Shard
 from pcdc_plugins.mirror.tables import FORMAT, NO_TABLE, RECORDS
 
 log = structlog.get_logger()

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from pcdc_async import Column
+from pcdc_async.destination import common_type
 from pcdc_async.mysql.session import finish_kills
 from pcdc_async.toolkit import ROW_ID
 from pcdc_plugins.mirror import Mirror
-from pcdc_plugins.mirror.common_type import common_type
 from pcdc_plugins.mirror.layout import definition
 from tests.handlers.tables import columns_of, shown, snapshot
 from tests.support.waiting import eventually

@@ -1,12 +1,12 @@
-"""A type that holds the values of two others. Nothing here does I/O.
+"""A source's type that holds the values of two others.
 
-The mirror needs one while shards disagree, and while it has values from both sides of an ALTER.
+A destination needs one while shards disagree, and while it has values from both sides of an ALTER.
 """
 
 import re
 from dataclasses import replace
 
-from pcdc_async import Column
+from pcdc_async.api.batch import Column
 
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _MOST_DIGITS = 65
