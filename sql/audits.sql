@@ -25,7 +25,7 @@ ON DUPLICATE KEY UPDATE mark_name = mark_name
 -- name: read_audit
 -- One statement, so that a gap is seen together with the floor that it has raised.
 SELECT a.id, mark_name, mark, birth, ({birth}), IF({with_landmarks}, landmarks, NULL), reason, needs_person,
-  {is_free} AND {is_due}, c.version,
+  {is_free} AND {is_audit_due}, c.version,
   (SELECT MIN(after_version) FROM {gaps} AS g WHERE g.capture = {capture} AND ({holds_a_version}))
 FROM {audits} AS a JOIN {captures} AS c USING (capture) WHERE capture = {capture}
 
@@ -38,7 +38,7 @@ SELECT CONCAT(({whoami}), '|', CREATE_TIME) FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = {state_database} AND TABLE_NAME = {name}
 
 -- name: store_evidence
-UPDATE {audits} SET mark = GREATEST(mark, {version}), birth = {birth}, landmarks = COALESCE({landmarks}, landmarks)
+UPDATE {audits} SET mark = GREATEST(mark, {version}), birth = {born}, landmarks = COALESCE({landmarks}, landmarks)
 WHERE capture = {capture}
 
 -- name: notice
@@ -69,7 +69,7 @@ WHERE capture = {capture} AND reason IS NOT NULL AND noticed_at <= {before} AND 
 UPDATE {audits}
 SET worker_id = {worker_id}, node = {node}, claim = {claim}, updated_at = UTC_TIMESTAMP(6),
   lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND
-WHERE id = {id} AND {is_free} AND {is_due};
+WHERE id = {id} AND {is_free} AND {is_audit_due};
 SELECT position, reason, surplus_after, may_delete FROM {audits} WHERE id = {id}
 
 -- name: is_routine_due

@@ -19,7 +19,7 @@ id, track, processed_qty FROM (
 
 -- name: status_registrations
 SELECT {mark} capture, source, (SELECT COUNT(*) FROM {dead_letters} AS d WHERE d.capture = c.capture) {notice_columns}
-FROM {captures} AS c {audits} WHERE capture IN {names}
+FROM {captures} AS c {with_audits} WHERE capture IN {names}
 
 -- name: status_summary
 SELECT COALESCE(SUM(is_complete = 0 AND {is_worked}), 0),

@@ -103,8 +103,12 @@ class StampIndex:
         def sql() -> str:
             table = self._schema.table
             columns, order = SelectList(table).sql, table.order.sql(False)
-            condition = one_of((table.stamp, *table.key), entries)
-            return self._query("page", condition, columns=columns, order=order, limit=len(entries))
+            # For one condition with OR, the server may choose to read the whole index.
+            conditions = (one_of((table.stamp, *table.key), [entry]) for entry in entries)
+            asks = (
+                self._query("page", c, columns=columns, order=order, limit=1) for c in conditions
+            )
+            return f"SELECT {MARK} * FROM (({') UNION ALL ('.join(asks)})) AS found"
 
         if not entries:
             return {}

@@ -75,7 +75,7 @@ class Audits:
             "read_audit",
             birth=_birth_sql(self._state),
             with_landmarks=with_landmarks,
-            is_due=_is_due_sql(self._tables),
+            is_audit_due=_is_due_sql(self._tables),
             holds_a_version=Sql(" OR ".join(holds) or "FALSE"),
         )
         return AuditRow(*rows[0]) if rows else None
@@ -86,7 +86,7 @@ class Audits:
 
     async def store(self, mark: int, birth: str | None, landmarks: str | None) -> None:
         """Without `landmarks`, the stored ones stay."""
-        await self._tables.rows("store_evidence", version=mark, birth=birth, landmarks=landmarks)
+        await self._tables.rows("store_evidence", version=mark, born=birth, landmarks=landmarks)
 
     async def notice(self, notice: Notice, needs_person: bool) -> None:
         await self._tables.rows(
@@ -129,7 +129,9 @@ class AuditLease(Term[Pass]):
         await self._update("finish_audit", True, reason=left, rechecks=rechecks, pause=pause)
 
     async def _claim(self) -> Pass | None:
-        if not (row := await self._claimed_row("claim_audit", is_due=_is_due_sql(self._tables))):
+        if not (
+            row := await self._claimed_row("claim_audit", is_audit_due=_is_due_sql(self._tables))
+        ):
             return None
         position, reason, surplus_after, may_delete = row
         return Pass(position, reason and Notice(reason, surplus_after, bool(may_delete)))

@@ -90,7 +90,7 @@ class Overview:
             captures=state.table(CAPTURES),
             dead_letters=state.table(DEAD_LETTERS),
             notice_columns=Sql(notice_columns_sql(state) * with_audits),
-            audits=Sql(f"LEFT JOIN {state.table(AUDITS)} AS a USING (capture)" * with_audits),
+            with_audits=Sql(f"LEFT JOIN {state.table(AUDITS)} AS a USING (capture)" * with_audits),
             names=list(captures),
         )
         rows = await state.rows(sql, "polls") if captures else ()

@@ -19,10 +19,11 @@ from tests.core.conftest import ROOT
 from tests.support.stores import InFile
 
 KINDS = [name.removeprefix("sqlite_create_") for name in templates() if "sqlite_create_" in name]
-FILES = "controls", "leases", "ledger", "moving", "progress", "schema", "status", "verify"
+FILES = "audits", "controls", "leases", "ledger", "moving", "progress", "schema", "status", "verify"
 FOR_MYSQL_ONLY = {
     *("create_database", "database_exists", "create_deletes", "our_triggers", "tables_with_column"),
     *("base_tables", "base_tables_checksum", "key_directions", "key_page", "checksum"),
+    "table_birth",
 }
 STATEMENTS = [
     name
@@ -39,6 +40,7 @@ VALUES = {
     **{"column": "capture", "columns": "capture, source", "key": "'k'", "tracks": "track < 2"},
     **{"change": "mode = 'paused'", "statements": "{holds_range}", "is_held": "{range_is_held}"},
     **{"is_pending": "{range_is_pending}", "claim": "1", "mark": "", "source": "'s'"},
+    **{"with_audits": "LEFT JOIN {audits} AS a USING (capture)"},
 }
 ROWS = {
     "set_control": "('a')",
@@ -49,6 +51,8 @@ ROWS = {
 AROUND_A_PART = {
     **dict.fromkeys(["status_tracks", "status_finished", "last_id", "has_no_origin"], "SELECT {}"),
     "old_partitions": "SELECT 1 FROM {{progress}} WHERE {}",
+    "is_audit_due": "SELECT {} FROM {{audits}}",
+    "pause_before_recheck": "SELECT {} FROM {{audits}}",
     "is_ready_to_file": "SELECT {} FROM {{entries}} WHERE id = 1",
     "is_due_once": "SELECT {} FROM {{ranges}} AS r, {{ledgers}} AS l",
 }

@@ -85,6 +85,7 @@ async def test_what_is_refused(db, pcdc, file, new_store):
     pcdc.configure()
     await pcdc.run("state", "move", file.url)
     stores = new_store("source"), file
+    db("UPDATE zzz_pcdc_audits SET birth = NULL")  # it is about the place, and does not move
     before = list(map(contents, stores))
     for store in stores:
         assert "holds state already" in await refusal(store.url)
