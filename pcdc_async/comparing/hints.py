@@ -1,14 +1,19 @@
 """Telling from the server's statistics whether a table may have changed. Nothing here does I/O."""
 
+from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from pcdc_async.state.ledger import Marks
 
 SHORTEST_INTERVAL = 0.1
 """Between two surveys."""
 
-_SETTLED_AFTER = timedelta(seconds=1.05)
+_AGAIN_AFTER = (1.05,)
+"""The times are whole seconds, so one more change in the same second does not move them."""
+_AGAIN_AFTER_A_START = 1.05, 4, 16, 64, 256
+"""Nor does the commit, however late, of another transaction that began in that second."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +23,8 @@ class Hint:
     updated_at: datetime | None
     created_at: datetime | None
     rows: int | None
+    is_of_start: bool = False
+    """On MariaDB, `updated_at` is when the last transaction began, and not when it committed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,19 +58,21 @@ class HintFollower:
         if not (hint and now):
             return True
         rows, self._rows = self._rows, hint.rows
-        return self._writes.has_moved(hint.updated_at, now) or rows != hint.rows
+        again = _AGAIN_AFTER_A_START if hint.is_of_start else _AGAIN_AFTER
+        return self._writes.has_moved(hint.updated_at, now, again) or rows != hint.rows
 
 
 class _TimeFollower:
-    """The times are whole seconds, so one more change in the same second does not move them. Each
-    therefore counts a second time once its second has passed."""
+    """A time that stays the same counts again when it reaches each of some ages."""
 
     def __init__(self) -> None:
         self._last: datetime | None = None
-        self._was_settled = True
+        self._ages_passed = 0
 
-    def has_moved(self, time: datetime | None, now: datetime) -> bool:
-        is_settled = not time or abs(now - time) >= _SETTLED_AFTER
-        has_moved = time != self._last or (is_settled and not self._was_settled)
-        self._last, self._was_settled = time, is_settled
+    def has_moved(
+        self, time: datetime | None, now: datetime, again: Sequence[float] = _AGAIN_AFTER
+    ) -> bool:
+        passed = bisect(again, abs(now - time).total_seconds()) if time else 0
+        has_moved = time != self._last or passed > self._ages_passed
+        self._last, self._ages_passed = time, passed
         return has_moved

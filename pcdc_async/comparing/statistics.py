@@ -31,5 +31,9 @@ async def read_statistics(database: Database, tables: Collection[TableName]) -> 
     seconds, results = timed_results(packet)
     seen = {(row[0], database.fold(row[1])): row[2:] for result in results for row in result.rows}
     found = ((table, seen.get((table.database, database.fold(table.name)))) for table in tables)
-    hints = {table: Hint(*values) for table, values in found if values}
+    hints = {
+        table: Hint(values[0], values[1], values[2], database.is_mariadb)
+        for table, values in found
+        if values
+    }
     return Statistics(packet[0].rows[0][0], hints, seconds)

@@ -57,3 +57,20 @@ async def test_a_replica_is_followed_through_a_stop(new_database, tmp_path):
         await converged(pcdc)
         _, source = await status_once(pcdc, lambda capture, _: capture["state"] == "ok")
         assert source["replication"] == "running" and source["lag_seconds"] is not None
+
+
+@pytest.mark.parametrize("db", ["mariadb"], indirect=True)
+async def test_a_late_commit_that_does_not_move_the_time_of_the_last_write(pcdc, db):
+    db(ORDERS)
+    fill(db, 2)
+    configure(pcdc, db.server.port, reader(db))
+    await pcdc.start()
+    late = db.another()
+    db("DO SLEEP(1.01 - MICROSECOND(NOW(6)) / 1e6)")  # both begin in one second
+    late(f"BEGIN; {UNSTAMPED}", 1, 1)
+    db(UNSTAMPED, 2, 2)
+    settled = db.one("SELECT NOW() + INTERVAL 3 SECOND")
+    await converged(pcdc)
+    await pcdc.until(lambda: db.one("SELECT NOW()") >= settled)
+    late("COMMIT")
+    await converged(pcdc)
