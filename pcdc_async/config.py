@@ -328,6 +328,13 @@ class CaptureSettings(_Section):
         return self.model_copy(update=sizes)
 
     @property
+    def live_start(self) -> str | datetime:
+        """Where the live track begins. Under `compare`, the first pass is the first load, unless
+        that must be in the order of the stamps."""
+        is_loaded_by_pass = self.start == "beginning" and self.compare and not self.ordered
+        return "now" if is_loaded_by_pass else self.start
+
+    @property
     def zone(self) -> tzinfo | None:
         """None stands for the server's."""
         return parse_zone(self.timezone) if self.timezone else None

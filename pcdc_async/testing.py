@@ -19,6 +19,7 @@ def make_batch(
     table: str = "orders",
     columns: Iterable[Column] = (),
     hard_deletes: bool | None = None,
+    is_load: bool = False,
 ) -> Batch:
     """Build a batch as the daemon would. Deletes that hold only their key are hard deletes."""
     deleted, key_columns = list(deleted), tuple(key_columns)
@@ -34,4 +35,5 @@ def make_batch(
         deleted=deleted,
         hard_deletes=hard_deletes,
         columns=tuple(columns),
+        is_load=is_load,
     )

@@ -21,7 +21,7 @@ WHERE capture = {capture} AND version >= {known}
 
 -- name: partition_columns
 track, lower_boundary, upper_boundary, stamp_type, error_counter, processed_qty,
-  progress_datetime, progress_id, progress_key, {key_range}
+  progress_datetime, progress_id, progress_key, {key_range}, goal
 
 -- name: heads
 SELECT track, seq, upper_boundary, stamp_type, sealed_at, utc_offset, goal, {key_range}, {uncut_qty},

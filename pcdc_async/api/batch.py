@@ -64,6 +64,8 @@ class Batch:
     """The captured columns, in the table's order."""
     server: str = field(default="", repr=False, compare=False)
     """What `toolkit.SERVER_SQL` gives on the source. A handler can so avoid writing to it."""
+    is_load: bool = False
+    """Whether a first load or a replay has read these rows. They need not have changed."""
 
     def with_encoded_text(self, columns: Collection[str]) -> Self:
         """Return this batch with an EncodedText for each value of these columns whose text does

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pcdc_async.comparing.filing import Filer
 from pcdc_async.comparing.found import Found
@@ -152,6 +152,8 @@ class Comparer:
         record.has_changed |= bool(gone or changed)  # storing it is what drops that note
         versions, failures = iter(block.versions), range.failures
         batches: Iterable[Changes] = found.batches(gone, changed, self.rate_limit.page_rows)
+        # A load that skips the old rows sends only those that have changed since the start.
+        is_load = range.load_version < block.load_version and not block.skips_old_rows
         for changes in batches:
             await self.rate_limit.reserve(len(changes.keys))
             if self.stopping.is_set():
@@ -159,7 +161,7 @@ class Comparer:
             await lease.confirm()
             version = next(versions, last)
             record.sending(changes.keys, version)
-            await self.sender.deliver_noted(changes, version, failures)
+            await self.sender.deliver_noted(replace(changes, is_load=is_load), version, failures)
             record.sent(changes.keys, found.hashes)
             failures = 0
             await lease.advance()

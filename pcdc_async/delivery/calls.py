@@ -126,6 +126,7 @@ class Delivery:
             hard_deletes=changes.hard_deletes,
             columns=changes.columns,
             server=self.server() or "",
+            is_load=changes.is_load,
         )
 
     async def _hook(self, name: str, call: Coroutine[Any, Any, None]) -> None:

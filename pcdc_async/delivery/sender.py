@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -49,7 +50,9 @@ class Sender:
         except HandlerFailed as failure:
             limit = self._delivery.settings.max_attempts
             is_last_attempt = limit is not None and earlier_failures + 1 >= limit
-            send: _Send = partial(self.send_keys, with_gone=changes.hard_deletes)
+            send: _Send = partial(
+                self.send_keys, with_gone=changes.hard_deletes, is_load=changes.is_load
+            )
             if self._notes:  # the note is about these very values, so they are not read again
                 places = {key: at for at, key in enumerate(changes.keys)}
                 send = partial(self._send_again, changes, version, places)
@@ -61,14 +64,18 @@ class Sender:
             await self._delivery.send(changes, version)
 
     async def send_keys(
-        self, keys: Sequence[Key], with_gone: bool = False, source: ChangeSource | None = None
+        self,
+        keys: Sequence[Key],
+        with_gone: bool = False,
+        source: ChangeSource | None = None,
+        is_load: bool = False,
     ) -> int:
         """Read these rows as they are now and send them. Returns how many changes that made."""
         sent, fetch = 0, (source or self._source).fetch
         while keys:
             version, (count, found) = await self._versions.read(partial(fetch, keys, with_gone))
             for changes in found:
-                await self.send(changes, version)
+                await self.send(replace(changes, is_load=is_load), version)
                 sent += len(changes.keys)
             keys = keys[count:]
         return sent

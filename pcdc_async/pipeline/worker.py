@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import structlog
@@ -21,7 +21,7 @@ from pcdc_async.source.keys import Key
 from pcdc_async.source.keyset import Position
 from pcdc_async.source.source import ChangeSource, Page
 from pcdc_async.state.lease import Lease, LeaseLost, Leases
-from pcdc_async.state.partitions import Offer, Partition, Track
+from pcdc_async.state.partitions import FIRST_LOAD, Offer, Partition, Track
 from pcdc_async.state.versions import Versions
 
 log = structlog.get_logger()
@@ -107,6 +107,9 @@ class Worker:
         read = partial(self._read_page, source, partition, room, self.versions.for_partition())
         position = partition.position(source.schema.table)
         processed, failures = partition.processed, partition.failures
+        # From "now" there are no old rows, but a large first burst of writes takes that track too.
+        is_burst = partition.track == FIRST_LOAD and self.settings.live_start == "now"
+        is_load = partition.is_load and not is_burst
         next_page: asyncio.Task[tuple[int, Page]] | None = None
         try:
             while not self.stopping.is_set():
@@ -117,7 +120,7 @@ class Worker:
                 if not (page.is_last or page.pages > 1 or self.settings.ordered):
                     next_page = asyncio.create_task(read(position))
                 await lease.confirm()
-                await self.sender.deliver(page.changes, version, failures)
+                await self.sender.deliver(replace(page.changes, is_load=is_load), version, failures)
                 self.on_delivered(page.changes.keys)
                 processed, failures = processed + len(page.changes.keys), 0
                 await lease.checkpoint(position, processed, page.is_last)

@@ -38,6 +38,16 @@ class Cutter:
     source: ChangeSource
     progress: Progress
 
+    async def is_first_load(self, head: Head, sealed: Span) -> bool:
+        """Whether this is the first seal of rows that are older than the capture."""
+        is_from_start = head.seq == 0 and isinstance(self.settings.start, datetime)
+        if head.track != LIVE or not (is_from_start or sealed.lower <= BEGINNING):
+            return False
+        began = self.source.schema.table.stamp_type.after(str(head.sealed_at + head.utc_offset))
+        return began > sealed.lower and bool(
+            await self.source.stamps.count(Span(sealed.lower, began), 1)
+        )
+
     async def cut_live(self, head: Head, as_of: Head, sealed: Span, count: bool) -> Head | None:
         """One partition from the start of `sealed`."""
         assert sealed.upper

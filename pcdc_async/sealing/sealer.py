@@ -23,7 +23,7 @@ from pcdc_async.server.watcher import Watch
 from pcdc_async.source.source import ChangeSource
 from pcdc_async.source.stamp_index import IndexSnapshot
 from pcdc_async.source.stamps import Span
-from pcdc_async.state.partitions import Head, Track
+from pcdc_async.state.partitions import LOAD_ON_LIVE, Head, Track
 from pcdc_async.state.progress import Progress
 
 log = structlog.get_logger()
@@ -76,7 +76,11 @@ class Sealer:
         stamp_type, zone = self.source.schema.table.stamp_type, self.source.schema.zone
         self.boundary = boundary = stamp_type.widen(Span(head.upper), head.stamp_type).lower
         as_of = replace(
-            head, stamp_type=str(stamp_type), sealed_at=now.utc, utc_offset=now.offset(zone)
+            head,
+            stamp_type=str(stamp_type),
+            sealed_at=now.utc,
+            utc_offset=now.offset(zone),
+            goal=None,
         )
         if await self.follower.waited_for_old_offset(now):
             return None
@@ -139,6 +143,8 @@ class Sealer:
     ) -> None:
         assert sealed.upper
         lower = sealed.lower
+        if await self._cutter.is_first_load(head, sealed):
+            as_of = replace(as_of, goal=LOAD_ON_LIVE)
         while again or lower < sealed.upper:
             if again:
                 cut, again = await self._cutter.cut_outside(head, as_of, again, lower), []

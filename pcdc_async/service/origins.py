@@ -25,10 +25,7 @@ async def record_origins(node: Node, capture: Capture) -> None:
         # If there is a ledger, the progress table was dropped.
         await store.ledger.load_again(unless_started=True)
     for track in {LIVE, *capture.live_sources} - heads.keys():
-        start = settings.start if track == LIVE else "beginning"
-        # The first pass is the first load, unless that must be in the order of the stamps.
-        if track == LIVE and start == "beginning" and settings.compare and not settings.ordered:
-            start = "now"
+        start = settings.live_start if track == LIVE else "beginning"
         origin = await _head_at(node, capture, track, start)
         await store.progress.append([origin.origin()], after=None)
     if settings.compare:

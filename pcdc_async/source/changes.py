@@ -24,6 +24,8 @@ class Changes:
     """The key's columns as the source has them."""
     last_read: tuple[Key, object] | None = field(default=None, repr=False)
     """The key and the stamp of the last row that was read for these, if the table has stamps."""
+    is_load: bool = False
+    """Whether a first load or a replay has read them."""
 
     def at(self, places: Sequence[int]) -> "Changes":
         """Some of the changes, by their rising places in `keys`."""

@@ -42,6 +42,10 @@ class Track:
 LIVE, DELETES, FIRST_LOAD = Track(0), Track(1), Track(2)
 _KINDS = {LIVE: Kind.LIVE, DELETES: Kind.DELETES, FIRST_LOAD: Kind.FIRST_LOAD}
 
+LOAD_ON_LIVE = BEGINNING
+"""A short or ordered first load is on the live track, and its partitions have this as their `goal`.
+No boundary is below it, so nothing counts as uncut."""
+
 
 @dataclass(frozen=True, slots=True)
 class Head:
@@ -123,6 +127,8 @@ class Partition:
     processed: int
     stored_position: Position | None
     java_position: tuple[datetime, int | None]
+    is_load: bool = False
+    """Whether it is of a first load or a replay, on whichever track."""
 
     def position(self, table: Table) -> Position | None:
         """The last row that was delivered."""

@@ -13,7 +13,15 @@ from pcdc_async.source.keyset import Position
 from pcdc_async.source.ranges import KeyBounds, KeyRange, StampRange
 from pcdc_async.source.stamps import Span
 from pcdc_async.state.migrations import CURRENT, MIGRATIONS, Format
-from pcdc_async.state.partitions import DELETES, FIRST_LOAD, LIVE, GiveUp, Partition, Track
+from pcdc_async.state.partitions import (
+    DELETES,
+    FIRST_LOAD,
+    LIVE,
+    LOAD_ON_LIVE,
+    GiveUp,
+    Partition,
+    Track,
+)
 from pcdc_async.state.server import StateServer
 
 SEQUENCE, CAPTURES, DEAD_LETTERS, CONTROLS = (
@@ -121,14 +129,19 @@ def micros(seconds: float) -> int:
 
 def read_partition(row: Sequence[Any]) -> Partition:
     """From the values of `partition_columns`."""
-    track, lower, upper, stamp_type, failures, processed, last_stamp, last_id, last_key, text = row
+    track, lower, upper, stamp_type, failures, processed, last_stamp, last_id, last_key, text = row[
+        :-1
+    ]
     position = None
     if last_key:
         signature, *values = load_key(last_key)
         position = Position(signature, tuple(values))
     stamps, keys = StampRange(Span(lower, upper), stamp_type), load_bounds(text)
     range = KeyRange(keys, stamps) if keys else stamps
-    return Partition(Track(track), range, failures, processed, position, (last_stamp, last_id))
+    is_load = Track(track).is_load or row[-1] == LOAD_ON_LIVE
+    return Partition(
+        Track(track), range, failures, processed, position, (last_stamp, last_id), is_load
+    )
 
 
 def dump_bounds(keys: KeyBounds | None) -> str | None:
