@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pcdc_async.api.batch import Batch, Column
+from pcdc_async.api.debezium import debezium_changes, debezium_keys, debezium_lines
 from pcdc_async.api.encoding import json_changes, json_keys, json_lines
 from pcdc_async.api.errors import Rejected, SetupError, Unavailable
 from pcdc_async.api.handler import Handler
@@ -17,6 +18,9 @@ __all__ = [
     "SetupError",
     "Unavailable",
     "Verifiable",
+    "debezium_changes",
+    "debezium_keys",
+    "debezium_lines",
     "json_changes",
     "json_keys",
     "json_lines",

@@ -1,6 +1,7 @@
 """Public parts of the daemon for plugins that share connections, talk to MySQL or run alone."""
 
 from pcdc_async.api.batch import ROW_ID
+from pcdc_async.api.formats import FormatOptions
 from pcdc_async.api.spelling import key_text
 from pcdc_async.mysql.failures import DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.pool import Pool, Session
@@ -22,6 +23,7 @@ __all__ = [
     "SERVER_SQL",
     "DatabaseError",
     "FileSettings",
+    "FormatOptions",
     "MySQLSettings",
     "Pool",
     "PrimaryKey",

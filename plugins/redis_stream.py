@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import structlog
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import ConfigDict, Field, SecretStr
 
-from pcdc_async import Batch, Handler, SetupError, json_changes
-from pcdc_async.toolkit import Shared, SharedCheck, read_secret
+from pcdc_async import Batch, Handler, SetupError
+from pcdc_async.toolkit import FormatOptions, Shared, SharedCheck, read_secret
 
 try:
     from redis import exceptions
@@ -28,7 +28,7 @@ except ImportError:
 log = structlog.get_logger()
 
 
-class RedisStreamOptions(BaseModel):
+class RedisStreamOptions(FormatOptions):
     model_config = ConfigDict(hide_input_in_errors=True, allow_inf_nan=False)
 
     url: SecretStr
@@ -110,8 +110,14 @@ class RedisStream(Handler):
         trim = ("MAXLEN", self.options.maxlen) if self.options.maxlen else ()
         redis = await self._redis.get()
         pipeline = redis.pipeline(transaction=False)
-        for change in json_changes(batch):
-            pipeline.execute_command("XADD", self.options.stream, *trim, "*", "data", change)
+        add = partial(pipeline.execute_command, "XADD", self.options.stream, *trim, "*")
+        changes = self.options.encode_changes(batch)
+        if self.options.is_debezium:  # the fields of Debezium Server's `extended` entries
+            for key, change in zip(self.options.encode_keys(batch), changes, strict=True):
+                add("key", key, "value", change)
+        else:
+            for change in changes:
+                add("data", change)
         # If the client raised the error, it would quote the failed command, and so the row.
         for reply in await pipeline.execute(raise_on_error=False):
             if isinstance(reply, Exception):

@@ -21,7 +21,7 @@ def _plain_text(value: Any) -> str:
     return str(value)
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_plain_text)
+encoder = msgspec.json.Encoder(enc_hook=_plain_text)
 
 
 class _Change(msgspec.Struct, gc=False):
@@ -36,18 +36,18 @@ class _Change(msgspec.Struct, gc=False):
 
 def json_lines(batch: Batch) -> bytes:
     """Return the batch's changes, one on each line. Each line ends in a newline."""
-    return _encoder.encode_lines(_changes(batch))
+    return encoder.encode_lines(_changes(batch))
 
 
 def json_changes(batch: Batch) -> list[bytes]:
     """Return one JSON object for each change: `rows` first, then `deleted`."""
-    return list(map(_encoder.encode, _changes(batch)))
+    return list(map(encoder.encode, _changes(batch)))
 
 
 def json_keys(batch: Batch) -> list[bytes]:
     """Return the `key` object of each change, in the order of `json_changes`."""
     keys = chain(_view(batch.rows, batch).keys(), _view(batch.deleted, batch).keys())
-    return list(map(_encoder.encode, keys))
+    return list(map(encoder.encode, keys))
 
 
 def _changes(batch: Batch) -> Iterator[_Change]:
@@ -87,11 +87,13 @@ class _PageView:
         self._conversions.update(dict.fromkeys(page.documents, _document))
 
     def keys(self) -> Iterable[object]:
-        return map(_object(self._key_columns), *map(self._column, self._key_columns))
+        return map(object_type(self._key_columns), *map(self._column, self._key_columns))
 
     def rows(self) -> Iterable[object]:
         page = self._page
-        return map_rows(_object(page.names), converted(page.names, page.rows, self._conversions))
+        return map_rows(
+            object_type(page.names), converted(page.names, page.rows, self._conversions)
+        )
 
     def _column(self, name: str) -> Iterable[Any]:
         values, convert = self._page.column(name), self._conversions.get(name)
@@ -106,7 +108,8 @@ def _view(rows: Sequence[Row], batch: Batch) -> _DictView | _PageView:
 
 
 @lru_cache(1024)
-def _object(names: tuple[str, ...]) -> Callable[..., object]:
+def object_type(names: tuple[str, ...]) -> Callable[..., object]:
+    """Return what makes a JSON object with these names from its values."""
     fields = {f"column{place}": name for place, name in enumerate(names)}
     try:
         return msgspec.defstruct("Row", fields.keys(), rename=fields, gc=False)

@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from pcdc_async import Batch, Handler, SetupError, json_lines
-from pcdc_async.toolkit import Shared
+from pcdc_async import Batch, Handler, SetupError
+from pcdc_async.toolkit import FormatOptions, Shared
 from pcdc_plugins.jsonl.checks import is_pipe_or_device, refuse_the_journal, unwritable
 from pcdc_plugins.jsonl.outputs import STDOUT, File, Stream
 
@@ -19,7 +19,7 @@ _THREADS_A_FILE = 4
 _THREADS_FOR_ALL_FILES = 16
 
 
-class JsonLinesOptions(BaseModel):
+class JsonLinesOptions(FormatOptions):
     path: str = Field(STDOUT, min_length=1, pattern=r"^[^\x00]*$")
     make_directories: bool = False
 
@@ -53,7 +53,7 @@ class JsonLines(Handler):
         await self._file_threads.release()
 
     async def handle(self, batch: Batch) -> None:
-        if data := json_lines(batch):
+        if data := self.options.encode_lines(batch):
             output = await self._output.get()
             await output.write(data, await self._file_threads.get())
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from pcdc_async import SetupError
-from pcdc_async.toolkit import read_secret
+from pcdc_async.toolkit import FormatOptions, read_secret
 
 _QUEUE_SIZE = "queue.buffering.max.kbytes"
 _DEFAULTS = {
@@ -29,12 +29,19 @@ _FIXED = {
 }
 
 
-class KafkaOptions(BaseModel):
-    """Every key but `topic` is a setting of librdkafka."""
+class KafkaOptions(FormatOptions):
+    """Every key that is not a field is a setting of librdkafka."""
 
     model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
 
     topic: str = Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    tombstones: bool = True
+
+    @model_validator(mode="after")
+    def _refuse_unused_tombstones(self) -> Self:
+        if "tombstones" in self.model_fields_set and not self.is_debezium:
+            raise ValueError('tombstones needs format = "debezium"')
+        return self
 
     def client_settings(self) -> dict[str, str]:
         given = dict(_flatten(self.model_extra or {}))

@@ -22,7 +22,7 @@ except ImportError:
 
 log = structlog.get_logger()
 
-_Message = tuple[bytes, bytes]  # key and value
+Message = tuple[bytes, bytes | None]  # the key, and the value unless it is a tombstone
 _MESSAGE_ERRORS = {KafkaError.INVALID_RECORD, KafkaError.INVALID_MSG}
 # A producer goes on refusing a topic for these until its metadata is next refreshed.
 _CACHED_ERRORS = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART}
@@ -43,7 +43,7 @@ class Producers:
         self._refresh_interval = settings.get("topic.metadata.refresh.interval.ms", "300000")
         self._refused_at: dict[str, float] = {}
 
-    async def send(self, topic: str, messages: Sequence[_Message]) -> list[_Message]:
+    async def send(self, topic: str, messages: Sequence[Message]) -> list[Message]:
         """Wait until the brokers have the messages. Return those that are too large."""
         sender = self._spare if self._was_refused_lately(topic) else self._usual
         try:
@@ -109,14 +109,14 @@ class _Sender:
         self._settings = settings
         self._producer: Producer | None = None
 
-    async def send(self, topic: str, messages: Sequence[_Message]) -> list[_Message]:
+    async def send(self, topic: str, messages: Sequence[Message]) -> list[Message]:
         """Wait until the brokers have the messages. Return those refused as too large."""
         if not messages:
             return []
         if self._producer is None:
             self._producer = _new_producer(self._settings)
         producer = self._producer
-        too_large: list[_Message] = []
+        too_large: list[Message] = []
         failures: list[KafkaError] = []
         queued = reported = 0
 

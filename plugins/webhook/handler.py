@@ -15,7 +15,7 @@ import aiohttp
 import structlog
 from yarl import URL
 
-from pcdc_async import Batch, Handler, Rejected, SetupError, Unavailable, json_changes
+from pcdc_async import Batch, Handler, Rejected, SetupError, Unavailable
 from pcdc_async.toolkit import Shared, SharedCheck, halve_and_retry, split_by_size
 from pcdc_plugins.webhook.options import WebhookOptions, parse_url, plain_headers, tls_context
 from pcdc_plugins.webhook.signing import signing_keys, webhook_headers
@@ -97,7 +97,8 @@ class Webhook(Handler):
     async def handle(self, batch: Batch) -> None:
         # Each change is followed by a comma or a bracket, and one more bracket opens the array.
         room = self.options.max_bytes - 1
-        for changes in split_by_size(json_changes(batch), lambda change: len(change) + 1, room):
+        encoded = self.options.encode_changes(batch)
+        for changes in split_by_size(encoded, lambda change: len(change) + 1, room):
             await halve_and_retry(changes, self._deliver)
 
     async def _deliver(self, changes: Sequence[bytes]) -> Sequence[bytes]:

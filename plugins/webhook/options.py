@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import ConfigDict, Field, SecretStr, model_validator
 from yarl import URL
 
 from pcdc_async import SetupError
-from pcdc_async.toolkit import read_secret
+from pcdc_async.toolkit import FormatOptions, read_secret
 
 _OUR_HEADERS = re.compile(r"content-length|transfer-encoding|webhook-(id|timestamp|signature)")
 
 
-class WebhookOptions(BaseModel):
+class WebhookOptions(FormatOptions):
     model_config = ConfigDict(hide_input_in_errors=True, allow_inf_nan=False)
 
     url: SecretStr | None = None
     url_file: Path | None = None
-    headers: dict[str, SecretStr] = {}
-    header_files: dict[str, Path] = {}
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    header_files: dict[str, Path] = Field(default_factory=dict)
     secret: SecretStr | None = None
     secret_file: Path | None = None
     timeout: float = Field(30, gt=0)

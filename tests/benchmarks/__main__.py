@@ -13,6 +13,7 @@ import time
 from tests.benchmarks import (
     comparing,
     first_load,
+    formats,
     idle,
     latency,
     many_tables,
@@ -33,6 +34,7 @@ def history(_):
 MEASURES = {
     "first-load": first_load.measure,
     "scattered-load": first_load.measure_scattered,
+    "formats": formats.measure,
     "latency": latency.measure,
     "source-share": source_share.measure,
     "idle": idle.measure,

@@ -45,7 +45,7 @@ class MockCluster(AbstractContextManager):
         _call("mock_push_request_errors_array", self._cluster, _PRODUCE, count, errors)
 
     def messages(self):
-        """The key, value and partition of every message."""
+        """The key, value and partition of every message. A tombstone's value is None."""
         settings = {"bootstrap.servers": self.address, "group.id": "test", "fetch.wait.max.ms": 10}
         found, ended = [], 0
         with closing(Consumer(settings | {"enable.partition.eof": True})) as consumer:
@@ -55,7 +55,8 @@ class MockCluster(AbstractContextManager):
                 if message.error():
                     ended += 1
                 else:
-                    found.append((message.key(), json.loads(message.value()), message.partition()))
+                    value = None if message.value() is None else json.loads(message.value())
+                    found.append((message.key(), value, message.partition()))
         return found
 
     def ids(self):

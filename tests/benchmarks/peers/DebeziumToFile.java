@@ -1,3 +1,4 @@
+import com.fasterxml.jackson.databind.ObjectMapper;
 import io.debezium.engine.DebeziumEngine;
 import io.debezium.engine.format.Json;
 import java.io.FileReader;
@@ -6,13 +7,17 @@ import java.nio.file.Path;
 import java.util.Properties;
 import java.util.concurrent.atomic.AtomicLong;
 
-/** Writes each change as a line. Arguments: properties, output, lines to stop after (-1: never). */
+/**
+ * Writes each change as a line. Arguments: properties, output, lines to stop after (-1: never).
+ * With the property write.keys, a line is a JSON array of the key's text and the value's text.
+ */
 public class DebeziumToFile {
     public static void main(String[] arguments) throws Exception {
         var properties = new Properties();
         properties.load(new FileReader(arguments[0]));
         var output = Files.newBufferedWriter(Path.of(arguments[1]));
         var remaining = new AtomicLong(Long.parseLong(arguments[2]));
+        var pairs = properties.containsKey("write.keys") ? new ObjectMapper() : null;
 
         DebeziumEngine.create(Json.class)
             .using(properties)
@@ -23,7 +28,9 @@ public class DebeziumToFile {
             .notifying((changes, committer) -> {
                 try {
                     for (var change : changes) {
-                        output.write(change.value());
+                        output.write(pairs == null
+                            ? change.value()
+                            : pairs.writeValueAsString(new String[] {change.key(), change.value()}));
                         output.write('\n');
                         committer.markProcessed(change);
                     }
