@@ -8,7 +8,7 @@ from pcdc_async.api.spelling import as_text, key_text
 from pcdc_async.destination.columns import ColumnPlan, plan_columns
 from pcdc_async.destination.key_change import KeyRules, refuse_if_older
 from pcdc_async.destination.logical_types import Kind, LogicalType, logical_type
-from pcdc_async.destination.options import DestinationOptions, foreign_rows_error
+from pcdc_async.destination.options import DestinationOptions, ForeignRows, foreign_rows_error
 from pcdc_async.destination.records import KeyChange, Record, by_name, is_empty, names_of
 from pcdc_async.destination.shards import Shard, merge
 from pcdc_async.destination.values import column_values
@@ -26,6 +26,7 @@ __all__ = [
     "ROW_ID",
     "ColumnPlan",
     "DestinationOptions",
+    "ForeignRows",
     "KeyChange",
     "KeyRules",
     "Kind",

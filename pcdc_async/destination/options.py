@@ -14,9 +14,17 @@ class DestinationOptions(BaseModel):
     """What to do with a destination that has rows, and that we did not make."""
 
 
+class ForeignRows(SetupError):
+    """`sync` collects these from the checks of all tables, and reports them together."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} has rows, and we did not make it. Choose another destination, or allow us to "
+            'overwrite and delete those rows: `sync --use-existing`, or existing_rows = "use"'
+        )
+        self.name = name
+
+
 def foreign_rows_error(name: str) -> SetupError:
-    """For `existing_rows = "refuse"`."""
-    return SetupError(
-        f"{name} has rows, and we did not make it. Choose another destination, or allow us to "
-        'overwrite and delete those rows: `sync --use-existing`, or existing_rows = "use"'
-    )
+    """For `existing_rows = "refuse"`. Raise it outside a `SharedCheck`, which keeps only text."""
+    return ForeignRows(name)
