@@ -24,6 +24,7 @@ from pcdc_async.state.server import StateLost
 
 EXIT_OK, EXIT_FAILED = 0, 1
 _LAST_WAIT = 3
+_NEED_NO_CONFIG = "sync", "demo"
 _NEED_NO_STATE = "run", "init", "check"
 
 
@@ -47,7 +48,7 @@ def main() -> NoReturn:
 async def _command(arguments: argparse.Namespace) -> bool:
     name = f"state_{arguments.action}" if arguments.command == "state" else arguments.command
     module = import_module(f"pcdc_async.cli.commands.{name.replace('-', '_')}")
-    if arguments.command == "demo":
+    if arguments.command in _NEED_NO_CONFIG:
         return bool(await module.main(arguments))
     settings = read_config(arguments.config)
     configure_logging(settings.log_level)

@@ -1,14 +1,36 @@
 """The commands and their arguments."""
 
 import argparse
+import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
 EXIT_SETUP = 78
 
+DESTINATIONS = """\
+  postgresql://user@host/database
+  mysql://user@host/database
+  opensearch+https://user@host:9200/prefix      or opensearch+http://
+  elasticsearch+https://user@host:9200/prefix   or elasticsearch+http://
+  parquet:FOLDER                                or parquet:s3://bucket/folder
+  FILE.jsonl"""
+
+_ABOUT_SYNC = f"""\
+DESTINATION is one of:
+{DESTINATIONS}
+
+Passwords can come from PCDC_SOURCE_PASSWORD and PCDC_DESTINATION_PASSWORD,
+or from ${{VARIABLE}} in a URL. The source's account needs only SELECT.
+
+example: pcdc-async sync mysql://reader@replica/shop postgresql://reports/shop"""
+
 _EXAMPLES = """\
-A config that keeps a copy of a whole database:
+To keep a copy of a whole database, with no config:
+
+  pcdc-async sync mysql://reader@replica/shop postgresql://reports/shop
+
+The other commands read a config, such as:
 
   [mysql]
   url = "mysql://cdc:${CDC_PASSWORD}@primary/shop"
@@ -34,12 +56,29 @@ With no file, the environment can hold the config:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"://\S*", "://...", message)  # it may quote a URL with a password
         self.exit(EXIT_SETUP, f"{self.prog}: {message}. See --help\n")
 
 
 def _text(argument: str) -> str:
     """In an ASCII locale Python leaves the other bytes of an argument undecoded."""
     return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _add_sync_arguments(sync: argparse.ArgumentParser) -> None:
+    add = sync.add_argument
+    add("source", type=_text, metavar="SOURCE", help="mysql://user@host/database")
+    add("destination", type=_text, metavar="DESTINATION", help="a URL or a path: see below")
+    for flag, meaning in (
+        ("--tables", "only these tables; default: all"),
+        ("--exclude", "not these tables"),
+    ):
+        help = f"{meaning}. Names or shell patterns, with commas or repeated"
+        add(flag, action="append", type=_text, metavar="PATTERNS", help=help)
+    add("--state", type=_text, metavar="FILE|URL", help="default: in ~/.local/state/pcdc-async")
+    add("--listen", metavar="HOST:PORT", help="serve the live page, metrics and health")
+    add("--use-existing", action="store_true", help="write into tables that we did not make")
+    add("--print-config", action="store_true", help="only print the config that does the same")
 
 
 def parse(argv: list[str] | None = None) -> argparse.Namespace:
@@ -71,6 +110,16 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
             name, help=meaning, description=meaning, epilog=epilog, parents=[anywhere, *parents]
         )
 
+    _add_sync_arguments(
+        commands.add_parser(
+            "sync",
+            help=(meaning := "copy a database and keep following it, with no config file"),
+            description=meaning,
+            epilog=_ABOUT_SYNC,
+            parents=[once],
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+    )
     add("run", "run the service (the default)", "--config pcdc.toml", once)
     add("check", "run the start-up checks and change nothing", "--config pcdc.toml")
     init = add("init", "create or upgrade our tables and triggers", "--print > for-the-dba.sql")
@@ -108,13 +157,15 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         "url", type=_text, metavar="URL", help="sqlite:///FILE, mysql://..., or the word `source`"
     )
     add_action("adopt", "say that the state belongs to the configured source")
-    demo = add("demo", "start a throwaway MySQL, and show its changes arriving", "--seconds 60")
+    demo = add("demo", "start a throwaway MySQL, and show a copy staying in sync", "--seconds 60")
     demo.add_argument("--seconds", type=float, default=20, help="how long to write; default: 20")
 
     arguments = parser.parse_args(argv, argparse.Namespace(config=None, once=False))
     arguments.command = arguments.command or "run"
-    if arguments.once and arguments.command != "run":
+    if arguments.once and arguments.command not in ("run", "sync"):
         parser.error(f"--once does not go with {arguments.command}")
+    if arguments.config and arguments.command == "sync":
+        parser.error("--config does not go with sync, which reads no config")
     if arguments.command == "replay" and arguments.cancel and (arguments.since or arguments.until):
         parser.error("--cancel ends whole replays, and does not go with --since or --until")
     return arguments

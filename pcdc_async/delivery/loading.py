@@ -47,7 +47,7 @@ def load_deliveries(captures: Iterable[CaptureSettings]) -> dict[str, Delivery]:
 
 def load_handler(settings: CaptureSettings) -> Handler:
     name, options = settings.handler_name, settings.named_options
-    found = _find(name) if isinstance(settings.handler, str) else settings.handler
+    found = find_handler(name) if isinstance(settings.handler, str) else settings.handler
     if isinstance(found, Handler) and found is settings.handler:
         if options:
             raise SetupError(f"handler {name!r} is made already, and so takes no options")
@@ -72,7 +72,7 @@ def load_handler(settings: CaptureSettings) -> Handler:
 
 
 @cache
-def _find(name: str) -> object:
+def find_handler(name: str) -> object:
     """Listing the installed packages takes milliseconds, and a pattern asks for each table."""
     if ":" in name:
         entry = EntryPoint(name, name, GROUP) if EntryPoint.pattern.match(name) else None

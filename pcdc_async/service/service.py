@@ -27,12 +27,13 @@ _LONGEST_SETUP_ERROR = 2.0
 
 
 class Service:
-    def __init__(self, node: Node, once: bool = False) -> None:
+    def __init__(self, node: Node, once: bool = False, shows_progress: bool = True) -> None:
+        """`shows_progress` is for the bar of `--once` on a terminal."""
         self.node, self.roster = node, Roster(node)
         node.database.follows_restarts = True
         self.ready = asyncio.Event()
         self.is_stopping = False
-        self._once = once
+        self._once, self._shows_progress = once, shows_progress
 
     def stop(self) -> None:
         """Drain and stop. Asked twice, stop without draining."""
@@ -133,7 +134,7 @@ class Service:
                     member.stop()
 
     async def _show_progress(self, since: datetime) -> None:
-        if sys.stderr.isatty():
+        if self._shows_progress and sys.stderr.isatty():
             from pcdc_async.service.progress_bar import show_progress
 
             await show_progress(lambda: [r.capture for r in self.roster.runners.values()], since)

@@ -37,6 +37,9 @@ async def start_patterns(
         await require_database(node, entry)
         await refuse_unknown_secrets(node, entry, found, may_store=False)
         example = entry.for_table("table").model_copy(update={"name": f"{entry.prefix}*"})
+        if "existing_rows" in example.options:  # each real table makes that check for itself
+            options = example.options | {"existing_rows": "use"}
+            example = example.model_copy(update={"options": options})
         for delivery in load_deliveries([example]).values():
             await delivery.check()
     await set_up_patterns(node, mode, entries, found)

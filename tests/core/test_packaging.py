@@ -56,14 +56,16 @@ def test_from_a_wheel_and_from_git(db, pcdc, tmp_path):
 async def test_the_demo_delivers_and_leaves_nothing_behind(pcdc, tmp_path_factory, ending):
     scratch = tmp_path_factory.mktemp("demo")
     demo = pcdc.spawn("demo", "--seconds", "600" if ending else "1", env={"TMPDIR": str(scratch)})
-    await pcdc.until(lambda: "  order 1 " in demo.stdout, timeout=120)
+    await pcdc.until(lambda: "It is in the copy after" in demo.stdout, timeout=120)
     (pid_file,) = scratch.glob("*/data/*.pid")
     command_line = Path(f"/proc/{pid_file.read_text().strip()}/cmdline")
     if ending:
         demo.process.send_signal(ending)
     if ending != signal.SIGKILL:
         assert await demo.exited() == 0
-        written, _, _, delivered, *_ = demo.stdout.splitlines()[-1].split()
-        assert int(written) == int(delivered) > 0
+        assert demo.stdout.endswith("3 of 3 copies were shown to equal their sources.\n")
+        assert demo.stderr == ""
+    if not ending:
+        assert "1 row deleted from orders, 3 rows deleted from order_items" in demo.stdout
     await pcdc.until(lambda: not list(scratch.iterdir()))
     await pcdc.until(lambda: not command_line.exists() or not command_line.read_bytes())

@@ -18,7 +18,11 @@ async def main(node: Node, arguments: Namespace) -> bool:
         loop.add_signal_handler(number, daemon.stop)
     if not arguments.once:
         loop.add_signal_handler(signal.SIGHUP, daemon.reload)
-    # Pages make thousands of objects and no cycles, which the collector would keep rescanning.
+    tune_collector()
+    return await daemon.run()
+
+
+def tune_collector() -> None:
+    """Pages make thousands of objects and no cycles, which the collector would keep rescanning."""
     gc.freeze()
     gc.set_threshold(100_000)
-    return await daemon.run()
