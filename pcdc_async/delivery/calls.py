@@ -57,6 +57,8 @@ class Delivery:
         self.calls = metrics.HandlerCalls(self.settings.name)
         self.recent_errors: list[tuple[str, str]] = []
         """Each as it is stored, and as the page may show it."""
+        self.empty_batch_error: Exception | None = None
+        """That of the last empty batch, which has no value that its text could quote."""
         self.server: Callable[[], str | None] = lambda: None
         self.on_delivered: Callable[[Changes, int], None] = lambda changes, version: None
 
@@ -88,6 +90,7 @@ class Delivery:
             error := await self.call(self.handler.handle(self._batch(changes, version)))
         ) is not None:
             self._errors.inc()
+        self.empty_batch_error = error
         return error
 
     async def check(self) -> None:

@@ -4,7 +4,8 @@ import contextlib
 from dataclasses import dataclass
 from datetime import datetime
 
-from pcdc_async.api.errors import SetupError
+from pcdc_async.api.errors import SetupError, Unavailable
+from pcdc_async.delivery.redaction import error_text
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.service.member import Member
 from pcdc_async.service.roster import Roster
@@ -38,6 +39,13 @@ class Progress:
     @property
     def is_settled(self) -> bool:
         return all(table.is_done or table.is_skipped for table in self.tables.values())
+
+    @property
+    def outage(self) -> Unavailable | None:
+        """The destination's error, if it has been down for each table that has started."""
+        errors = [runner.delivery.empty_batch_error for runner in self._roster.runners.values()]
+        outages = [error for error in errors if isinstance(error, Unavailable)]
+        return outages[0] if outages and len(outages) == len(errors) and not self.sent else None
 
     async def read(self) -> None:
         """A table that is done costs no query."""
@@ -73,4 +81,6 @@ def _problem(member: Member) -> str | None:
     delivery = member.runner.delivery
     if refused := member.runner.sender.rows_set_aside:
         return f"rows that the destination has refused: {refused:,}. See `dead-letters list`"
+    if delivery.empty_batch_error is not None:
+        return error_text(delivery.empty_batch_error)
     return delivery.recent_errors[-1][1] if delivery.failures_in_a_row else None

@@ -28,7 +28,7 @@ class Sync:
         self._service = Service(Node(self.settings), once, shows_progress=False)
         self._progress = Progress(self._service.roster)
         self._running: asyncio.Task[bool] | None = None
-        self._was_stopped = False
+        self._was_stopped = self._has_given_up = False
 
     def stop(self) -> None:
         """The batches in hand may finish, unless it is called twice."""
@@ -49,7 +49,9 @@ class Sync:
                 self._running = running = tasks.create_task(self._serve())
             await self._progress.read()
             self._screen.end(self._progress, self._was_stopped)
-        return not self._once if self._was_stopped else running.result()
+        if self._was_stopped or self._has_given_up:
+            return not self._once
+        return running.result()
 
     async def _serve(self) -> bool:
         self._plan.make_folder()
@@ -79,6 +81,11 @@ class Sync:
         while True:
             began, is_ready = time.monotonic(), self._service.ready.is_set()
             await progress.read()
+            if self._once and not self._service.is_stopping and (outage := progress.outage):
+                # The run has failed already, and would still read the whole source.
+                log.error("giving up, since the destination is unavailable", reason=str(outage))
+                self._has_given_up = True
+                self._service.stop()
             if progress.tables:
                 self._screen.update(progress)
             is_settled = is_ready and progress.is_settled

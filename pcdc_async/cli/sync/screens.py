@@ -135,7 +135,7 @@ class Terminal(Screen):
         failed = defaultdict(list)
         for table in tables:
             if not table.is_done:
-                failed[table.problem or "see the log above"].append(table.name)
+                failed[table.problem or "the log above has the reason"].append(table.name)
         for problem, names in failed.items():
             self._say(f"Not {verb.lower()}: {listed(names)}\n  {problem}")
 
