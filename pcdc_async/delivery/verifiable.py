@@ -81,6 +81,10 @@ class Verifiable(Handler):
         """Return the text columns whose bytes the copy keeps through `Batch.with_encoded_text`."""
         return ()
 
+    async def check_copy(self, capture: str) -> None:
+        """For a handler that names a copy after its capture, which `check` does not know. `sync`
+        calls it after `check`, so that `existing_rows = "refuse"` refuses before any write."""
+
     def destination(self, table: str) -> Hashable:
         """Return where this table's copy is. Captures that share a copy return equal values."""
         return self

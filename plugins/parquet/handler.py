@@ -13,7 +13,7 @@ from typing import TypeVar
 import structlog
 
 from pcdc_async import Batch, Column, Scope, Unavailable, Verifiable
-from pcdc_async.destination import Shard, mark_key, version_keys
+from pcdc_async.destination import Shard, foreign_rows_error, mark_key, version_keys
 from pcdc_async.toolkit import Shared, SharedCheck
 from pcdc_plugins.parquet.compaction import Compactor, is_urgent
 from pcdc_plugins.parquet.folder import Folder, Listing
@@ -78,6 +78,16 @@ class Parquet(Verifiable):
 
     async def check(self) -> None:
         await self._check.run(self._probe)
+
+    async def check_copy(self, capture: str) -> None:
+        """If the place does not answer now, the first batch makes the same check."""
+        if self.options.existing_rows == "refuse":
+            async with self._place.borrowed() as place:
+                folder = Folder(place.store, self._root, capture, self.options.path)
+                with contextlib.suppress(Unavailable):
+                    listing = await place.run(folder.shown, folder.look)
+                    if listing.foreign and not listing.current:
+                        raise foreign_rows_error(f"the folder {folder.shown}")
 
     async def _probe(self) -> None:
         async with self._place.borrowed() as place:
