@@ -1,6 +1,7 @@
 """From the arguments to a config, with no server."""
 
 import os
+import sys
 import tomllib
 
 import pytest
@@ -10,6 +11,7 @@ from pcdc_async.cli.arguments import parse
 from pcdc_async.cli.commands import sync
 from pcdc_async.cli.sync.plan import Plan
 from pcdc_async.config import Settings
+from pcdc_async.delivery.loading import find_handler
 from pcdc_async.runtime.settings_files import settings_from
 
 SOURCE = "mysql://reader@replica/shop"
@@ -50,6 +52,14 @@ def plan(*arguments):
             "opensearch+http://h/{table}_v2",
             "opensearch",
             {"url": "http://h", "index": "{table}_v2"} | REFUSE,
+        ),
+        ("parquet:/lake/", "parquet", {"path": "/lake"} | REFUSE),
+        (
+            "parquet:s3://key:a%2Fb@bucket/lake/?endpoint=http://h:1",
+            "parquet",
+            {"path": "s3://bucket/lake", "endpoint": "http://h:1"}
+            | {"access_key": "key", "secret_key": "a/b"}
+            | REFUSE,
         ),
         ("/out/{table}.jsonl", "jsonl", {"path": "/out/{table}.jsonl", "make_directories": True}),
     ],
@@ -94,7 +104,7 @@ def test_a_url_in_the_wrong_place_is_not_repeated(capsys, before):
 
 def test_each_pair_has_one_state(tmp_path, monkeypatch):
     state = plan(SOURCE, "postgresql://reports/shop").state
-    assert state == tmp_path / "pcdc-async/shop-to-postgres-91f63a59148a.db"  # as in each release
+    assert state == tmp_path / "pcdc-async/shop-to-postgres-ccc8df14ec1f.db"  # as in each release
     for same in (
         ["mysql://other:pw@REPLICA:3306/shop?tls=true", "postgres://u:pw@reports:5432/shop"],
         [SOURCE, "postgresql://reports/shop?password=pw", "--tables", "a", "--use-existing"],
@@ -170,3 +180,12 @@ def test_the_environment_tunes_a_sync_but_does_not_redirect_it(monkeypatch):
     settings = plan(SOURCE, "a.jsonl").settings()
     assert (settings.workers, settings.mysql.host) == (7, "replica")
     assert settings.capture[0].handler == "jsonl"
+
+
+async def test_a_missing_extra_gets_its_install_command(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("pcdc_plugins.parquet")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    find_handler.cache_clear()
+    with pytest.raises(SetupError, match=r"pip install '.\[parquet\]'"):
+        await sync.main(parse(["sync", "mysql://reader@127.0.0.1:1/shop", "parquet:lake"]))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
 
 from pydantic import ValidationError
 
@@ -87,7 +88,7 @@ def _postgres(url: Url) -> Destination:
         hosts += f":{setting('port', 'PGPORT', '5432')}"
     options: dict[str, Option] = {"url": replace(url, parameters=parameters), "table": "{table}"}
     options |= {"schema": schema} if schema else {}
-    return Destination("postgres", options, url.shown, (hosts, database, str(schema)))
+    return Destination("postgres", options, url.shown, (hosts, database, str(schema or "public")))
 
 
 def _search(url: Url) -> Destination:
@@ -104,10 +105,16 @@ def _search(url: Url) -> Destination:
 
 
 def _parquet(place: str) -> Destination:
+    """For S3, the login is the two keys, and the parameters are options of the handler."""
     if not _SCHEME.match(place):
         path = absolute(place)
         return Destination("parquet", {"path": path}, f"parquet:{path}", (path,))
     url = Url.parse(place, "destination")
-    endpoint = str(url.parameters.get("endpoint_override", ""))
-    identity = url.shown.rstrip("/"), endpoint
-    return Destination("parquet", {"path": url}, f"parquet:{url.shown}", identity)
+    path = f"{url.scheme}://{url.hosts}/{url.name}".rstrip("/")
+    options = dict[str, Option](url.parameters) | {"path": path}
+    if url.user:
+        options["access_key"] = unquote(url.user)
+    if url.password and "access_key" in options:
+        options.setdefault("secret_key", url.password)
+    endpoint = str(options.get("endpoint", "")).lower().rstrip("/")
+    return Destination("parquet", options, f"parquet:{path}", (path, endpoint))

@@ -13,6 +13,7 @@ from pcdc_async.cli.sync.plan import Plan
 from pcdc_async.config import CaptureSettings, Settings
 from pcdc_async.delivery.calls import Delivery
 from pcdc_async.delivery.loading import load_handler
+from pcdc_async.delivery.verifiable import Verifiable
 from pcdc_async.destination import ForeignRows
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.pool import Pool
@@ -85,7 +86,11 @@ async def _check_destinations(captures: Sequence[CaptureSettings]) -> list[str]:
                 handler = load_handler(capture)
             except SetupError as error:
                 return error
-            return await Delivery(handler, capture).call(handler.check())
+            delivery = Delivery(handler, capture)
+            problem = await delivery.call(handler.check())
+            if problem is None and isinstance(handler, Verifiable):
+                problem = await delivery.call(handler.check_copy(capture.name))
+            return problem
 
     errors = await asyncio.gather(*map(check, captures))
     if taken := [error.name for error in errors if isinstance(error, ForeignRows)]:

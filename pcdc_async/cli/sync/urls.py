@@ -75,7 +75,7 @@ class Url:
             password = Secret(f"{prefix}PASSWORD", unquote(parts["password"]))
         if isinstance(in_query := parameters.pop("password", None), Secret):
             password = in_query
-        user, path = parts["user"] or "", parts["path"] or ""
+        user, path = (parts["user"] or "").replace("@", "%40"), parts["path"] or ""
         url = cls(parts["scheme"].lower(), user, password, parts["hosts"], path, parameters)
         return url.with_password_from(f"{prefix}PASSWORD")
 

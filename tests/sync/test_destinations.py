@@ -1,0 +1,46 @@
+"""For each other destination: a refusal, a load, a second run, and `verify`."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.opensearch import OpenSearchServer
+from tests.sync.conftest import sent
+
+pytestmark = pytest.mark.slow
+
+
+async def sync_twice(db, user, destination, **env):
+    """Afterwards, only Bram and his order 12 are left."""
+    assert sent(await user.once(destination, env=env)) == {"customers": 2, "orders": 3}
+    db("DELETE FROM customers WHERE id = 1")
+    assert sent(await user.once(destination, env=env)) == {"customers": 1, "orders": 2}
+    assert "2 of 2 copies" in await user.verify(**env)
+
+
+async def test_parquet(db, user, tmp_path):
+    theirs = [tmp_path / "taken" / table / "old.parquet" for table in ("customers", "orders")]
+    for file in theirs:
+        file.parent.mkdir(parents=True)
+        pq.write_table(pa.table({"id": [99]}), file)
+    refusal = (await user.once("parquet:taken", code=78)).stderr
+    assert all(str(file.parent) in refusal for file in theirs)
+    assert sorted(file for file in (tmp_path / "taken").rglob("*") if file.is_file()) == theirs
+
+    await sync_twice(db, user, "parquet:lake")
+    files = (tmp_path / "lake/orders").rglob("*.parquet")
+    changes = [row for file in files for row in pq.read_table(file).to_pylist()]
+    last = {row["id"]: row["_op"] for row in sorted(changes, key=lambda row: row["_version"])}
+    assert last == {10: "delete", 11: "delete", 12: "upsert"}
+
+
+async def test_opensearch(db, user):
+    with OpenSearchServer() as server:
+        for table in "customers", "orders":
+            server("PUT", f"/taken-{table}/_doc/99?refresh=true", {"id": 99})
+        refusal = (await user.once(f"opensearch+{server.url}/taken", code=78)).stderr
+        assert "taken-customers" in refusal
+        assert "taken-orders" in refusal
+
+        await sync_twice(db, user, f"opensearch+{server.url}/shop")
+        assert list(server.documents("shop-orders").values()) == [{"id": 12, "customer": 2}]
