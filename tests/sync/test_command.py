@@ -162,3 +162,11 @@ async def test_the_state_can_be_on_a_server(copy, user, new_database):
     assert tables(state)
     assert not list(user.states.glob("*.db"))
     assert "2 of 2 copies" in await user.verify()
+
+
+@pytest.mark.slow
+async def test_a_copy_that_was_dropped_is_loaded_again(copy, user):
+    await user.once(copy.url)
+    copy(f"DROP DATABASE {copy.name}; CREATE DATABASE {copy.name}; USE {copy.name}")
+    await user.once(copy.url)
+    assert copy("SELECT id FROM orders ORDER BY id") == [(10,), (11,), (12,)]

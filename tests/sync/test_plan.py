@@ -85,6 +85,7 @@ def test_the_destination_picks_the_handler(destination, handler, options):
         (["postgresql://u:s3cret@h/c", SOURCE], "the source must look like"),
         (["mysql://u:s3cret#@h/shop", "a.jsonl"], "PCDC_SOURCE_PASSWORD"),
         ([SOURCE, "a.jsonl", "--state", "redis://u:s3cret@h"], "--state must be"),
+        ([SOURCE, "a.jsonl", "--state", "a.jsonl"], "must not be the destination"),
         ([SOURCE, "a.jsonl", "--tables", ","], "--tables needs"),
         ([SOURCE, "a.jsonl", "--listen", "9464"], "a host and a port"),
     ],
@@ -170,7 +171,7 @@ async def test_printing_needs_no_password(capsys):
     assert await sync.main(parse(arguments))
     printed = capsys.readouterr()
     assert tomllib.loads(printed.out)["mysql"] == {"url": "mysql://u:${LATER}@h/shop"}
-    assert printed.err == ""
+    assert printed.err == "pcdc-async: before you run it, set LATER\n"
 
 
 def test_the_environment_tunes_a_sync_but_does_not_redirect_it(monkeypatch):

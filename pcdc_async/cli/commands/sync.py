@@ -1,6 +1,7 @@
 """`sync`: keep a copy of a database, given two addresses and no config file."""
 
 import asyncio
+import os
 import signal
 import sys
 from argparse import Namespace
@@ -22,6 +23,8 @@ async def main(arguments: Namespace) -> bool:
         plan.settings(reveal=False)
         plan.make_folder()  # a service does not make the folder of its state
         print(plan.toml(), end="")
+        if unset := [name for name in plan.variables if name not in os.environ]:
+            print(f"pcdc-async: before you run it, set {', '.join(unset)}", file=sys.stderr)
         return True
     find_handler(plan.destination.handler)  # a missing extra is reported with no server
     if arguments.once and plan.listen:

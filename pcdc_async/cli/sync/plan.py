@@ -64,7 +64,9 @@ class Plan:
         name = _name(mysql_identity(source, "source"), destination)
         state = None if arguments.state is None else _state(arguments.state)
         if isinstance(state, Path):
-            folder, config_file = None, state.with_name(f"{state.name}.toml")
+            if str(state) == destination.options.get("path"):
+                raise SetupError("--state must not be the destination")
+            folder, config_file = None, state.with_name(f"{state.name}-sync.toml")
         else:
             folder = _state_folder()
             config_file = folder / f"{name}.toml"

@@ -3,8 +3,10 @@
 import contextlib
 from dataclasses import dataclass
 from datetime import datetime
+from weakref import WeakKeyDictionary
 
 from pcdc_async.api.errors import SetupError, Unavailable
+from pcdc_async.delivery.calls import Delivery
 from pcdc_async.delivery.redaction import error_text
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.service.member import Member
@@ -31,6 +33,8 @@ class Progress:
     def __init__(self, roster: Roster) -> None:
         self.tables: dict[str, Table] = {}
         self._roster = roster
+        self._counted: WeakKeyDictionary[Delivery, int] = WeakKeyDictionary()
+        """A capture that is started again, as by `resume`, counts from zero."""
 
     @property
     def sent(self) -> int:
@@ -59,7 +63,9 @@ class Progress:
                     await self._read_state(table, member)
             table.problem, table.is_skipped = _problem(member), bool(member.problem)
             if member.runner:
-                table.sent = member.runner.delivery.rows_delivered
+                delivery = member.runner.delivery
+                table.sent += delivery.rows_delivered - self._counted.get(delivery, 0)
+                self._counted[delivery] = delivery.rows_delivered
 
     async def _read_state(self, table: Table, member: Member) -> None:
         if not member.runner:

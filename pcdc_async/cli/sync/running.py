@@ -18,6 +18,8 @@ from pcdc_async.state.sqlite.location import give_to_owner_of_folder
 
 log = structlog.get_logger()
 
+_NOT_FOR_EDITING = "# Each run writes this file anew. To change it, work on a copy.\n"
+
 
 class Sync:
     def __init__(self, plan: Plan, screen: Screen, once: bool = False) -> None:
@@ -65,7 +67,7 @@ class Sync:
         file = self._plan.config_file
         draft = file.with_name(f"{file.name}.{os.getpid()}")
         try:
-            draft.write_text(self._plan.toml(), encoding="utf-8")
+            draft.write_text(_NOT_FOR_EDITING + self._plan.toml(), encoding="utf-8")
             give_to_owner_of_folder(draft)
             draft.replace(file)
         except OSError as error:
