@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
 from functools import partial
 from typing import Self
@@ -90,13 +90,13 @@ class Runner:
 
     async def _run_once(self, empty: EmptyBatches) -> None:
         with self._crew() as crew:
-            await crew.run([], [self._then_stop(empty.send(), crew)])
+            await crew.run([], [self._then_stop(empty.send, crew)])
         await self._poll()
         if self.capture.settings.compare:  # it comes last, and so finds only what has no stamp
             await self._compare()
         if not self._has_failed:
             with self._crew() as crew:
-                await crew.run([], [self._then_stop(self._recovering.once(), crew)])
+                await crew.run([], [self._then_stop(self._recovering.once, crew)])
 
     async def _keep_running(self) -> None:
         if not self.capture.settings.compare:
@@ -116,11 +116,11 @@ class Runner:
             polling = Polling(self._node, self.capture, self._sending, crew.stopping)
             self.sealers[:] = polling.sealers
             if self._give_up:
-                loops = [self._then_stop(polling.once(self._give_up), crew)]
+                loops = [self._then_stop(partial(polling.once, self._give_up), crew)]
             else:
                 loops = polling.loops()
                 if self.capture.settings.compare:
-                    loops.append(self._then_stop(self._follow_next_stamp(), crew))
+                    loops.append(self._then_stop(self._follow_next_stamp, crew))
             table, waking = self.capture.source.schema.name, self._node.survey.waking
             with waking(self._name, table) if self.sealers else contextlib.nullcontext():
                 await crew.run(polling.workers, loops)
@@ -141,7 +141,7 @@ class Runner:
             comparing = Comparing(node, self.capture, self._sending, crew.stopping)
             planner = comparing.planner
             if self._give_up:
-                whole = one_pass(self._name, planner, ledger, node.health, self._give_up)
+                whole = partial(one_pass, self._name, planner, ledger, node.health, self._give_up)
                 await crew.run(comparing.workers, [self._then_stop(whole, crew)])
             else:
                 table = self.capture.source.schema.name
@@ -149,8 +149,9 @@ class Runner:
                 with node.survey.telling(self._name, table, planner.on_news):
                     await crew.run(comparing.workers, [])
 
-    async def _then_stop(self, work: Awaitable[bool], crew: Crew) -> None:
-        self._has_failed |= not await work
+    async def _then_stop(self, work: Callable[[], Awaitable[bool]], crew: Crew) -> None:
+        """It takes a function, since a crew that is stopping cancels it before it begins."""
+        self._has_failed |= not await work()
         crew.stop()
 
     @contextlib.contextmanager

@@ -114,7 +114,9 @@ async def test_a_destination_that_is_down_fails_once_and_loses_nothing(copy, use
     ):
         output = await shown("Not synced: customers, orders")
         assert "Synced 0 of 2 tables" in output
+        assert "giving up, since the destination is unavailable" in output
         assert "Traceback" not in output
+        assert "RuntimeWarning" not in output
         assert process.wait(60) == 1
     assert sent(await user.once(copy.url, "--state", "sqlite:///s.db")) == {
         "customers": 2,

@@ -78,7 +78,7 @@ class Progress:
         table.rows_read, table.rows = await capture.store.ledger_reports.totals(
             once_since or _LONG_AGO, capture.source.schema.table.estimated_rows
         )
-        table.is_done = is_done
+        table.is_done = is_done and member.runner.delivery.empty_batch_error is None
 
 
 def _problem(member: Member) -> str | None:
