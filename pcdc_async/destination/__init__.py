@@ -6,6 +6,7 @@ It has the rules that all of them share, and does no I/O. Each destination write
 from pcdc_async.api.batch import ROW_ID
 from pcdc_async.api.spelling import as_text, key_text
 from pcdc_async.destination.columns import ColumnPlan, plan_columns
+from pcdc_async.destination.conversions import Conversions
 from pcdc_async.destination.key_change import KeyRules, refuse_if_older
 from pcdc_async.destination.logical_types import Kind, LogicalType, logical_type
 from pcdc_async.destination.options import DestinationOptions, foreign_rows_error
@@ -25,6 +26,7 @@ __all__ = [
     "KEY_BYTES",
     "ROW_ID",
     "ColumnPlan",
+    "Conversions",
     "DestinationOptions",
     "KeyChange",
     "KeyRules",

@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from pcdc_async import Batch, Column
-from pcdc_async.destination import Shard, is_empty, refuse_if_older
+from pcdc_async.destination import Conversions, Shard, is_empty, refuse_if_older
 from pcdc_async.toolkit import DatabaseError, Session, quote
 from pcdc_plugins.mirror.connections import Connections
-from pcdc_plugins.mirror.conversions import Conversions
 from pcdc_plugins.mirror.key_change import has_rows
 from pcdc_plugins.mirror.schema import Followed, NeedsAlter, follow
 from pcdc_plugins.mirror.shards import condition
