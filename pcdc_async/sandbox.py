@@ -28,8 +28,11 @@ __all__ = ["MySQLServer", "Server", "free_port", "install"]
 _START_TIMEOUT = 120
 
 
-def install(spec: str) -> Path:
-    """Install a package, such as `mysql-server 8.4.*`, once. Returns the folder of its programs."""
+def install(spec: str, cache: Path | None = None) -> Path:
+    """Install a package, such as `mysql-server 8.4.*`, once. Returns the folder of its programs.
+
+    `cache` takes the place of the user's cache, for programs that another user must run.
+    """
     try:
         import platformdirs
         import rattler
@@ -39,7 +42,8 @@ def install(spec: str) -> Path:
             "run pip install '.[demo]' in the pcdc-async checkout"
         ) from None
 
-    cache = platformdirs.user_cache_path("pcdc-async", ensure_exists=True)
+    cache = cache or platformdirs.user_cache_path("pcdc-async")
+    cache.mkdir(parents=True, exist_ok=True)
     prefix = cache / re.sub(r"\W+", "-", spec).strip("-")
 
     async def download() -> None:
