@@ -5,7 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.opensearch import OpenSearchServer
-from tests.sync.conftest import sent
+from tests.support.postgres import PostgresServer
+from tests.sync.conftest import PASSWORD, sent
 
 pytestmark = pytest.mark.slow
 
@@ -44,3 +45,24 @@ async def test_opensearch(db, user):
 
         await sync_twice(db, user, f"opensearch+{server.url}/shop")
         assert list(server.documents("shop-orders").values()) == [{"id": 12, "customer": 2}]
+
+
+async def test_postgres(db, user):
+    with PostgresServer() as server:
+        server.sql(
+            f"CREATE USER writer PASSWORD '{PASSWORD}'",
+            "CREATE SCHEMA shop AUTHORIZATION writer",
+            "GRANT CREATE ON SCHEMA public TO writer",
+            "SET ROLE writer",
+            "CREATE TABLE customers AS SELECT 99 AS id",
+            "CREATE TABLE orders AS SELECT 99 AS id",
+        )
+        url, login = server.url(user="writer"), {"PCDC_DESTINATION_PASSWORD": PASSWORD}
+        refusal = (await user.once(url, code=78, env=login)).stderr
+        assert '"customers"' in refusal
+        assert '"orders"' in refusal
+        await user.once(server.url("absent", "writer"), code=78, env=login)
+        await user.once(server.url(user="writer:s3cret-but-wrong"), code=78)
+
+        await sync_twice(db, user, f"{url}?schema=shop", **login)
+        assert server.sql("SELECT * FROM shop.orders") == [{"id": 12, "customer": 2}]
