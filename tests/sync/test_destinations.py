@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support import seaweedfs
 from tests.support.opensearch import OpenSearchServer
 from tests.support.postgres import PostgresServer
 from tests.sync.conftest import PASSWORD, sent
@@ -66,3 +67,15 @@ async def test_postgres(db, user):
 
         await sync_twice(db, user, f"{url}?schema=shop", **login)
         assert server.sql("SELECT * FROM shop.orders") == [{"id": 12, "customer": 2}]
+
+
+async def test_parquet_on_s3(db, user, monkeypatch):
+    seaweedfs.without_cloud_metadata(monkeypatch)
+    user.env["AWS_EC2_METADATA_DISABLED"] = "true"  # the fixture has copied the environment
+    with seaweedfs.SeaweedFS() as server:
+        folder = f"{seaweedfs.BUCKET}/shop"
+        url = f"parquet:s3://{seaweedfs.ACCESS_KEY}@{folder}?endpoint={server.endpoint}"
+        await sync_twice(db, user, url, PCDC_DESTINATION_PASSWORD=seaweedfs.SECRET_KEY)
+        assert seaweedfs.SECRET_KEY not in next(user.states.glob("*.toml")).read_text()
+        changes = pq.read_table(f"{folder}/customers", filesystem=server.files)
+        assert "Bram" in changes["name"].to_pylist()
