@@ -10,6 +10,7 @@ import structlog
 from pydantic import SecretStr
 
 from pcdc_async import SetupError
+from pcdc_plugins.postgres.errors import DRIVER_ERRORS
 
 if TYPE_CHECKING:
     Session: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
@@ -48,10 +49,15 @@ WHERE application_name = $1 AND usename = session_user AND datname = current_dat
   AND wait_event_type = 'Client' AND xact_start IS NOT NULL
   AND state_change < now() - make_interval(secs => $2)"""
 
+_IS_BUSY = """
+SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = $1"""
+
 
 class Connections:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", timeout: float) -> None:
-        self._pool, self._timeout = pool, timeout
+    def __init__(
+        self, pool: "asyncpg.Pool[asyncpg.Record]", login: dict[str, Any], timeout: float
+    ) -> None:
+        self._pool, self._login, self._timeout = pool, login, timeout
         self._for_locked_tables = asyncio.Semaphore(max(1, pool.get_max_size() // 4))
         self._locked_tables: set[str] = set()
 
@@ -77,11 +83,14 @@ class Connections:
 
     async def _transaction(self, work: Work[T], may_take_hours: bool = False) -> T:
         limit = round(self._timeout * 1000)
-        session = await self._acquire()
+        session, watcher = await self._acquire(), None
         try:
-            async with asyncio.timeout(86400 if may_take_hours else self._timeout):
+            async with asyncio.timeout(self._timeout) as deadline:
                 begin = _BEGIN.format(statement=0 if may_take_hours else limit, idle=limit)
                 await session.execute(begin)
+                if may_take_hours:
+                    pid = await session.fetchval("SELECT pg_backend_pid()")
+                    watcher = asyncio.create_task(self._extend_while_busy(deadline, pid))
                 result = await work(session)
                 await session.execute("COMMIT")
                 return result
@@ -91,13 +100,30 @@ class Connections:
                 session.terminate()
             raise
         finally:
+            if watcher:
+                watcher.cancel()
             await self._pool.release(session)
+
+    async def _extend_while_busy(self, deadline: asyncio.Timeout, pid: int) -> None:
+        """Tell a long statement from a lost connection. The pool may have no connection free."""
+        while True:
+            await asyncio.sleep(self._timeout / 4)
+            with contextlib.suppress(*DRIVER_ERRORS):
+                connection = await asyncpg.connect(**self._login)
+                try:
+                    if await connection.fetchval(_IS_BUSY, pid) and not deadline.expired():
+                        deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
+                    await connection.close()
+                finally:
+                    connection.terminate()
 
     async def _acquire(self) -> Session:
         try:
             return await self._pool.acquire()
         except asyncpg.ClientConfigurationError as error:
             raise SetupError(f"the url of PostgreSQL is wrong: {error.args[0]}") from None
+        except OSError:
+            raise  # the error of a certificate is a ValueError too
         except (ValueError, OverflowError):  # their text may quote the url
             raise SetupError("the url of PostgreSQL has a wrong port or parameter") from None
         except (asyncpg.UndefinedObjectError, asyncpg.DataError) as error:
@@ -114,18 +140,16 @@ async def open_connections(
     url: SecretStr, password: SecretStr | None, size: int, timeout: float
 ) -> AsyncIterator[Connections]:
     """It connects only when a connection is needed."""
-    pool = await asyncpg.create_pool(
-        url.get_secret_value(),
-        password=password.get_secret_value() if password else None,
-        min_size=0,
-        max_size=size,
-        timeout=min(timeout, _CONNECT_TIMEOUT),
-        statement_cache_size=0,  # an ALTER in another process would make its entries fail
-        server_settings={"application_name": _APPLICATION},
-        reset=_keep_as_it_is,
-    )
+    login: dict[str, Any] = {
+        "dsn": url.get_secret_value(),
+        "password": password.get_secret_value() if password else None,
+        "timeout": min(timeout, _CONNECT_TIMEOUT),
+        "statement_cache_size": 0,  # an ALTER in another process would make its entries fail
+        "server_settings": {"application_name": _APPLICATION},
+    }
+    pool = await asyncpg.create_pool(min_size=0, max_size=size, reset=_keep_as_it_is, **login)
     try:
-        yield Connections(pool, timeout)
+        yield Connections(pool, login, timeout)
     finally:
         pool.terminate()
 

@@ -15,7 +15,7 @@ _PASSES = "08", "25", "40", "53", "55P03", "55006", "57", "58"
 # A value that does not fit, NOT NULL, CHECK, and a row or an index entry that is too large
 _REFUSES_A_ROW = "22", "23502", "23514", "54000"
 # These name only objects.
-_SAFE_TO_REPEAT = "0A", "21", "23", "28", "2B", "3D", "3F", "42", "54", "55"
+_SAFE_TO_REPEAT = "0A", "21", "23", "28", "3D", "3F", "42", "54", "55"
 
 
 def translate(error: BaseException, subject: str) -> Exception:
@@ -38,6 +38,8 @@ def translate(error: BaseException, subject: str) -> Exception:
         return Unavailable(f"{subject}: {message}")
     if code.startswith(_REFUSES_A_ROW):
         return Rejected(f"{subject} refused a row: {_without_values(error)}")
+    if code.startswith("2B"):
+        return SetupError(f"{subject}: {message}: {error.detail}: drop what depends on it")
     if code.startswith(_SAFE_TO_REPEAT):
         return SetupError(f"{subject}: {message}: {_remedy(code)}")
     return RuntimeError(f"{subject}: {_without_values(error)}. The server's log has more")

@@ -21,6 +21,8 @@ class State(msgspec.Struct):
     record: Record
     held: dict[str, Column]
     """For each column, the source's type that its type here was chosen for."""
+    dropped: set[str] = set()
+    """The columns that we have dropped."""
     key_index: str | None = None
     """The unique index that takes the place of the primary key, if the key is too long for one."""
     key: tuple[str, ...] = ()

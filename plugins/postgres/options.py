@@ -1,5 +1,6 @@
 """The handler's options."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -32,6 +33,10 @@ class PostgresOptions(DestinationOptions):
                 "must be like postgresql://user:password@host:5432/database, "
                 "with any @ / ? # [ or ] in the password percent-encoded"
             )
+        query = parse_qs(urlsplit(url.get_secret_value()).query)
+        for name in "sslrootcert", "sslcert", "sslkey", "sslcrl":
+            if name in query and not os.access(query[name][-1], os.R_OK):
+                raise ValueError(f"its {name} must name a file that we can read")
         return url
 
     @property

@@ -77,12 +77,14 @@ class Follower:
                 return Followed(table, state, batch.columns)
             await self._empty_for_new_key(table, state)
             table = await self._describe(state)
-        newest = batch.columns
+        newest, hashed_before = batch.columns, self._columns_to_hash(state)
         if batch.hard_deletes and table.key:
             await self._widen_key(table, state)
         else:
             newest = await self._follow_columns(table, state)
-        await self._index_key(await self._describe(state), state)
+        table = await self._describe(state)
+        if not table.key or self._columns_to_hash(state) - hashed_before:
+            await self._index_key(table, state)
         state.record.source_column = self._source_column
         if not is_empty(batch):  # a capture that has sent no row cannot have overwritten one
             await self._join_writers()
@@ -174,6 +176,13 @@ class Follower:
             if name not in present or await drop_column(self._session, self._place, present[name]):
                 state.record.hidden.remove(name)
                 state.held.pop(name, None)
+                state.dropped.add(name)
+        if returned := state.dropped & source.keys():
+            # A process with other `columns` may have caused the drop. With no marks the table
+            # counts as restored, so the daemon repairs it, and that brings the values back.
+            log.warning("dropped columns are back", table=self._place.sql, columns=sorted(returned))
+            await self._notes.forget("mark")
+            state.dropped -= returned
         await self._add_missing(table, state, columns)
         for name in plan.retyped:
             await self._retype(table, state, source[name])
@@ -184,6 +193,8 @@ class Follower:
         for name, column in by_name(self._batch.columns).items():
             if name in self._key and (held := state.held.get(name)):
                 await self._retype(table, state, common_type(held, column, key=True))
+                if state.held[name] != held:
+                    state.record.unconverted.add(name)
 
     async def _retype(self, table: Table, state: State, wanted: Column) -> None:
         name = wanted.name.lower()
@@ -202,11 +213,12 @@ class Follower:
             await self._alter(f"RENAME {field.sql} TO {quote(column_name(wanted.name))}")
         state.held[name] = replace(now, name=wanted.name)
 
+    def _columns_to_hash(self, state: State) -> set[str]:
+        return columns_to_hash({name: state.held[name] for name in self._key})
+
     async def _index_key(self, table: Table, state: State) -> None:
         """Give the table its primary key, or a unique index of hashes if the key is too long."""
-        hashed = columns_to_hash({name: state.held[name] for name in self._key})
-        if table.key and hashed <= (state.hashed if table.has_key_index else set()):
-            return
+        hashed = self._columns_to_hash(state)
         await self._drop_key(table, state)
         fields = {name: field for name in self._key if (field := table.field(name))}
         if not hashed:

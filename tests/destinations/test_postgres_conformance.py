@@ -21,4 +21,15 @@ def rig(postgres):
 
 @pytest.mark.slow
 class TestPostgres(OnOurServer, BatchSuite, DaemonSuite):
-    pass
+    def test_a_column_that_is_captured_again_gets_its_values_back(self, source, rig):
+        source(
+            "CREATE TABLE orders (id INT PRIMARY KEY, v INT, "
+            "updated_at DATETIME NOT NULL DEFAULT '2025-01-01', KEY (updated_at, id)); "
+            "INSERT INTO orders (id, v) VALUES (1, 7)"
+        )
+        for keys, wanted in ({}, 7), ({"columns": ["id", "updated_at"]}, "gone"), ({}, 7):
+            source.configure(compare=False, look_ahead=False, **keys)
+            source.run("--once")
+            if wanted == 7 and rig.rows("orders")[0]["v"] is None:
+                source.run("--once")  # the marks may have been read before the column came back
+            assert [row.get("v", "gone") for row in rig.rows("orders")] == [wanted]

@@ -65,6 +65,11 @@ def dlt(rig, database, file_format):
     return [_environment() / "bin/python", _HERE / "dlt_load.py", rig.url(database), file_format]
 
 
+def dlt_to_postgres(rig, database, url):
+    """Writes the table shop.orders."""
+    return [_environment() / "bin/python", _HERE / "dlt_postgres.py", rig.url(database), url]
+
+
 def ids_in_parquet(folder):
     script = "import sys, pyarrow.parquet as p; print(*p.read_table(sys.argv[1])['id'].to_pylist())"
     printed = subprocess.check_output([_environment() / "bin/python", "-c", script, folder])
