@@ -33,9 +33,12 @@ def version_keys(rows: Sequence[Row], key_columns: Iterable[str]) -> list[str]:
     """
     parts = []
     for name in key_columns:
-        texts = map(key_text, column_values(rows, name))
+        values = column_values(rows, name)
+        texts = map(str if set(map(type, values)) <= {int, str} else key_text, values)
         parts.append([f"{len(text)}:{text}" for text in texts])
-    keys = map("".join, zip(*parts, strict=True))
+    keys = parts[0] if len(parts) == 1 else list(map("".join, zip(*parts, strict=True)))
+    if max(map(len, keys), default=0) <= KEY_BYTES // 4:
+        return keys
     return [key if len(key) <= KEY_BYTES // 4 else "#" + _digest(key) for key in keys]
 
 
