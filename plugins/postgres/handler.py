@@ -38,6 +38,7 @@ class Postgres(Verifiable):
     json_as_text = True
     lazy_rows = True
     empty_batches = True
+    default_batch_size = 10_000
 
     def __init__(self, options: PostgresOptions) -> None:
         super().__init__(options)

@@ -56,7 +56,8 @@ def spell(values: list[Any], column: Column, here: str, is_key: bool, report: Re
 
 def copy_data(columns: Sequence[Texts]) -> bytes:
     """Return the rows in the text format of COPY."""
-    lines = map("\t".join, zip(*map(_for_copy, columns), strict=True))
+    escaped = list(map(_for_copy, columns))
+    lines = escaped[0] if len(escaped) == 1 else map("\t".join, zip(*escaped, strict=True))
     return ("\n".join(lines) + "\n").encode()
 
 

@@ -58,7 +58,7 @@ class Writer:
     async def _copy(self, session: Session) -> bool:
         """It fails if another writer was quicker, or if a row that we did not write is there."""
         place, ending = self._table.place, f"\t{self._upsert}\n"
-        claims = ending.join(copy_data([self._row_keys]).decode().split("\n")).encode()
+        claims = copy_data([self._row_keys]).replace(b"\n", ending.encode())
         try:
             async with savepoint(session):
                 await session.copy_to_table(

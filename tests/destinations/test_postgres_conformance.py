@@ -30,6 +30,4 @@ class TestPostgres(OnOurServer, BatchSuite, DaemonSuite):
         for keys, wanted in ({}, 7), ({"columns": ["id", "updated_at"]}, "gone"), ({}, 7):
             source.configure(compare=False, look_ahead=False, **keys)
             source.run("--once")
-            if wanted == 7 and rig.rows("orders")[0]["v"] is None:
-                source.run("--once")  # the marks may have been read before the column came back
             assert [row.get("v", "gone") for row in rig.rows("orders")] == [wanted]
