@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -265,6 +267,40 @@ async def test_a_load_meets_rows_that_were_there_and_other_writers(rig):
     assert values(rig) == dict.fromkeys(ids, 2)
 
 
+async def test_shards_with_other_types_share_a_table(rig):
+    options = rig.shared_options("orders") | {"source_column": "Shard"}
+    first = batch(1, [{"id": 1, "v": 1, "w": 2}], columns=(ID, V, Column("w", "int")), table="a")
+    second = batch(1, [{"id": 1, "v": "x"}], columns=(ID, text("v")), table="b")
+    async with started(rig, "a", options) as a, started(rig, "b", options) as b:
+        for handler, sent in (a, first), (b, second), (a, first):
+            await handler.handle(sent)
+        await assert_verifies(a, first)
+        await assert_verifies(b, second)
+    assert rig.sql('SELECT * FROM orders ORDER BY "Shard"') == [
+        {"Shard": "shop.a", "id": 1, "v": "1", "w": 2},
+        {"Shard": "shop.b", "id": 1, "v": "x", "w": None},
+    ]
+
+
+async def test_another_key_waits_until_the_table_is_empty(rig):
+    rekeyed = pairs(2, {1: 5, 2: 6}, key=["v"])
+    async with started(rig) as handler:
+        await handler.handle(pairs(1, {1: 1}))
+        with pytest.raises(SetupError, match="run TRUNCATE TABLE"):
+            await handler.handle(rekeyed)
+        assert values(rig) == {1: 1}
+        rig.sql("TRUNCATE orders")
+        await handler.handle(rekeyed)
+        await handler.handle(batch(3, deleted=[{"id": 2}]))  # by the former key
+        await assert_verifies(handler, rekeyed)
+
+
+def test_a_missing_extra_gives_the_install_command():
+    script = "import sys; sys.modules['asyncpg'] = None; import pcdc_plugins.postgres"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "SetupError" in done.stderr and "pip install '.[postgres]'" in done.stderr
+
+
 async def test_a_newer_format_is_refused(rig):
     async with started(rig) as handler:
         await handler.handle(pairs(1, {1: 1}))
@@ -322,9 +358,9 @@ async def test_tls_by_the_url():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("freeze_on", [b"COMMIT", b"\t777777\n"], ids=["idle", "in a COPY"])
+@pytest.mark.parametrize("freeze_on", [b"COMMIT\0", b"\t777777\n"], ids=["idle", "in a COPY"])
 async def test_a_frozen_writer_loses_its_locks(rig, freeze_on):
-    options = rig.options() | {"timeout": 3}
+    options = rig.options() | {"timeout": 5}
     async with Proxy(rig.server.port) as proxy:
         url = options["url"].replace(f":{rig.server.port}/", f":{proxy.port}/")
         async with (
@@ -336,7 +372,10 @@ async def test_a_frozen_writer_loses_its_locks(rig, freeze_on):
             with pytest.raises(Unavailable):  # the proxy keeps its session open
                 await frozen.handle(pairs(2, dict.fromkeys(range(1, 200), 777777)))
             assert proxy.frozen
-            await until_taken(other, pairs(3, {1: 3}))
+            with capture_logs() as logs:
+                await until_taken(other, pairs(3, {1: 3}))
+    if b"COMMIT" not in freeze_on:
+        assert any("frozen" in line["event"] for line in logs)
     assert values(rig) == {0: 1, 1: 3}
 
 

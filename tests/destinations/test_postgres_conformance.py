@@ -31,3 +31,13 @@ class TestPostgres(OnOurServer, BatchSuite, DaemonSuite):
             source.configure(compare=False, look_ahead=False, **keys)
             source.run("--once")
             assert [row.get("v", "gone") for row in rig.rows("orders")] == [wanted]
+
+    def test_a_table_gains_a_key_and_loses_it(self, source, rig):
+        source("CREATE TABLE orders (id INT NOT NULL, v INT); INSERT INTO orders VALUES (1, 7)")
+        source.run("--once")
+        source("ALTER TABLE orders ADD PRIMARY KEY (id)")
+        source.run("--once")
+        assert rig.rows("orders") == [{"id": 1, "v": 7}]
+        source("ALTER TABLE orders DROP PRIMARY KEY; INSERT INTO orders VALUES (1, 7)")
+        source.run("--once")
+        assert source.differences() == {"rows": 2}
