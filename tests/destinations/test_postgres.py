@@ -369,8 +369,10 @@ async def test_a_frozen_writer_loses_its_locks(rig, freeze_on):
         ):
             await until_taken(frozen, pairs(1, {0: 1}))
             proxy.freeze_on = freeze_on
+            # The proxy reads 64 KiB at a time, so the COPY has begun when this value comes.
+            rows = dict.fromkeys(range(1, 12000), 2) | dict.fromkeys(range(12000, 12009), 777777)
             with pytest.raises(Unavailable):  # the proxy keeps its session open
-                await frozen.handle(pairs(2, dict.fromkeys(range(1, 200), 777777)))
+                await frozen.handle(pairs(2, rows))
             assert proxy.frozen
             with capture_logs() as logs:
                 await until_taken(other, pairs(3, {1: 3}))
