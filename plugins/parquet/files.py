@@ -118,8 +118,9 @@ class FileWriter:
 
     def __init__(self, sink: pa.NativeFile, schema: pa.Schema, layout: Layout) -> None:
         order = [pq.SortingColumn(schema.get_field_index(name)) for name in layout.stored_key]
+        # As a part of the schema, the layout stays if someone edits the file with pyarrow.
+        schema = schema.with_metadata({_LAYOUT: msgspec.json.encode(layout)})
         self._writer = pq.ParquetWriter(sink, schema, compression="snappy", sorting_columns=order)
-        self._layout = layout
 
     def write(self, table: pa.Table) -> None:
         if len(table):
@@ -127,9 +128,7 @@ class FileWriter:
             self._writer.write_table(table, min(_GROUP_ROWS, -(-len(table) // groups)))
 
     def close(self, replaces: Sequence[str] = ()) -> None:
-        encode = msgspec.json.encode
-        notes = {_LAYOUT: encode(self._layout), _REPLACES: encode(replaces)}
-        self._writer.add_key_value_metadata(notes)
+        self._writer.add_key_value_metadata({_REPLACES: msgspec.json.encode(replaces)})
         self._writer.close()
 
     def abandon(self) -> None:

@@ -22,8 +22,8 @@ def measure(rig):
         for name, load in contenders.items():
             costs[name].append(load(rig, rows))
     if rig.wants("dlt"):  # once, since no target rests on it
-        costs["dlt to JSON lines"].append(_dlt(rig, rows, "jsonl"))
-        costs["dlt to Parquet with ConnectorX"].append(_dlt(rig, rows, "parquet"))
+        costs["dlt to JSON lines"].append(dlt_load(rig, rows, "jsonl"))
+        costs["dlt to Parquet with ConnectorX"].append(dlt_load(rig, rows, "parquet"))
 
     seconds = {name: median(cost.seconds for cost in runs) for name, runs in costs.items()}
     peak = {name: median(cost.peak_mib for cost in runs) for name, runs in costs.items()}
@@ -97,7 +97,7 @@ def _debezium(rig, rows, scattered=0):
     return cost
 
 
-def _dlt(rig, rows, file_format):
+def dlt_load(rig, rows, file_format):
     with rig.fresh_start() as folder:
         cost = cost_of(peers.dlt(rig, rig.orders(rows), file_format), folder, rig.server)
         files = folder / "out/shop/orders"

@@ -128,10 +128,10 @@ class BucketRig(ParquetRig):
 
     @contextlib.contextmanager
     def refusing(self):
-        self.server.allow("Read", "List")
+        self.server.set_read_only(True)
         try:
             wait_until(lambda: not self.server.takes_writes())
             yield
         finally:
-            self.server.prepare()
+            self.server.set_read_only(False)
             wait_until(self.server.takes_writes)

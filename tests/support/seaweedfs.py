@@ -2,7 +2,8 @@
 
 import json
 import os
-import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 from pyarrow import fs
@@ -50,6 +51,7 @@ class SeaweedFS(Server):
             f"-filer.localSocket={self.directory / 'filer.sock'}",
             f"-s3.localSocket={self.directory / 's3.sock'}",
             *("-master.volumeSizeLimitMB=256", "-volume.max=100", "-volume.minFreeSpace=0"),
+            "-master.electionTimeout=1s",
         ]
 
     @property
@@ -57,15 +59,27 @@ class SeaweedFS(Server):
         return self.directory / "identities.json"
 
     def prepare(self):
-        self.allow("Admin", "Read", "List", "Write")
-
-    def allow(self, *actions):
-        """A running server takes a moment to follow."""
         keys = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
-        identity = {"name": "tester", "credentials": keys, "actions": actions}
+        identity = {"name": "tester", "credentials": keys, "actions": ["Admin"]}
         self._identities.write_text(json.dumps({"identities": [identity]}))
-        if self.process:
-            self.process.send_signal(signal.SIGHUP)
+
+    def set_read_only(self, is_on):
+        """The server takes a moment to follow."""
+        master, filer = (
+            f"-{name}=127.0.0.1:{self._ports[f'{name}.port']}.{self._ports[f'{name}.port.grpc']}"
+            for name in ("master", "filer")
+        )
+        change = "-readOnly" if is_on else "-delete"
+        line = f"fs.configure -locationPrefix=/buckets/{BUCKET}/ {change} -apply\n"
+        command = [self.program, "shell", master, filer]
+        subprocess.run(command, input=line, text=True, check=True, timeout=60)
+
+    def kill(self):
+        """No option moves these sockets into the server's folder."""
+        super().kill()
+        for name, port in self._ports.items():
+            if name.endswith(".grpc"):
+                Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(True)
 
     def ready(self):
         return super().ready() and self.takes_writes()
