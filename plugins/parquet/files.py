@@ -20,6 +20,8 @@ GROUP_BYTES = 4 * 2**20
 """The size in memory of a row group, which is the unit in which a file is read."""
 
 _GROUP_ROWS = 2**16
+# With pyarrow's 1 MiB, columns of unique values take much longer to write, and more room.
+_DICTIONARY_BYTES = 2**14
 _NAME = re.compile(rf"pcdc{FORMAT}-(\d+)-([0-9a-f]+)-(\d+)-([0-9a-f]+)-(\d+)\.parquet")
 _LAYOUT, _REPLACES = b"pcdc.layout", b"pcdc.replaces"
 
@@ -120,7 +122,13 @@ class FileWriter:
         order = [pq.SortingColumn(schema.get_field_index(name)) for name in layout.stored_key]
         # As a part of the schema, the layout stays if someone edits the file with pyarrow.
         schema = schema.with_metadata({_LAYOUT: msgspec.json.encode(layout)})
-        self._writer = pq.ParquetWriter(sink, schema, compression="snappy", sorting_columns=order)
+        self._writer = pq.ParquetWriter(
+            sink,
+            schema,
+            compression="snappy",
+            sorting_columns=order,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        )
 
     def write(self, table: pa.Table) -> None:
         if len(table):

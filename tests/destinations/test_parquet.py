@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import random
+import subprocess
 import sys
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from structlog.testing import capture_logs
 
 from pcdc_async import Column, Rejected, SetupError, Unavailable
 from pcdc_async.conformance.batches import ID, V, batch, scope, started, values
@@ -51,7 +53,9 @@ async def test_types_and_the_rules_for_what_does_not_fit(rig):
     columns += [Column(name, "int") for name in names]
     sent = {"id": 1, **{name: case[1] for name, case in given.items()}, **names}
     async with started(rig) as handler:
-        await handler.handle(batch(1, [sent], columns=columns))
+        with capture_logs() as logged:
+            await handler.handle(batch(1, [sent], columns=columns))
+        assert [line["column"] for line in logged] == ["c4"]
         asked = replace(scope(), columns=tuple(columns))
         (copy,) = await anext(handler.read(asked, [{"id": 1}]))
         assert handler.matches(asked, sent, copy)
@@ -263,3 +267,44 @@ def test_wrong_options(options, message):
     with pytest.raises(ValueError, match=message) as caught:
         ParquetOptions(**options)
     assert "hidden" not in str(caught.value)
+
+
+def test_without_pyarrow_the_error_names_the_extra():
+    script = "import sys; sys.modules['pyarrow'] = None; import pcdc_plugins.parquet"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "run pip install '.[parquet]'" in done.stderr
+
+
+async def test_each_key_comes_once_while_compaction_removes_the_files(rig, monkeypatch):
+    for module in files, folding:
+        monkeypatch.setattr(module, "GROUP_BYTES", 500)
+    monkeypatch.setattr(folding, "PART_BYTES", 1)
+
+    async def fold_all(handler, version):
+        before = set(rig.paths())
+        for path in before:
+            os.utime(path, (0, 0))
+        await handler.handle(batch(version, [row(id) for id in range(version, 100, 2)]))
+        await eventually(lambda: before.isdisjoint(rig.paths()))
+
+    async with eager(rig) as handler:
+        await handler.handle(batch(0, [row(id) for id in range(100)]))
+        await fold_all(handler, 1)
+        assert len(rig.paths()) > 1
+        pages = handler.keys(scope())
+        keys = list(await anext(pages))
+        await fold_all(handler, 2)
+        keys += [key async for page in pages for key in page]
+    assert keys == [{"id": id} for id in range(100)]
+
+
+async def test_source_column_cannot_be_added_to_files_that_lack_it(rig):
+    async with started(rig) as handler:
+        await handler.handle(batch(1, [row(1)]))
+    async with eager(rig, source_column="shard") as handler:
+        with pytest.raises(SetupError, match="filled with no source_column"):
+            await handler.handle(batch(2, [row(2)]))
+        rig.drop("orders")
+        await handler.handle(batch(3, [row(3)]))
+        assert [page async for page in handler.keys(scope())] == [[{"id": 3}]]
+        assert await anext(handler.read(scope(), [{"id": 3}])) == [row(3)]
