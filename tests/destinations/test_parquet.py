@@ -279,13 +279,15 @@ async def test_each_key_comes_once_while_compaction_removes_the_files(rig, monke
     for module in files, folding:
         monkeypatch.setattr(module, "GROUP_BYTES", 500)
     monkeypatch.setattr(folding, "PART_BYTES", 1)
+    folder = rig.root / "orders"
 
     async def fold_all(handler, version):
-        before = set(rig.paths())
-        for path in before:
+        for path in rig.paths():
             os.utime(path, (0, 0))
         await handler.handle(batch(version, [row(id) for id in range(version, 100, 2)]))
-        await eventually(lambda: before.isdisjoint(rig.paths()))
+        await eventually(
+            lambda: len({files.Name.parse(p.name).run for p in folder.glob("*.parquet")}) == 1
+        )
 
     async with eager(rig) as handler:
         await handler.handle(batch(0, [row(id) for id in range(100)]))
