@@ -20,6 +20,8 @@ GROUP_BYTES = 4 * 2**20
 """The size in memory of a row group, which is the unit in which a file is read."""
 
 _GROUP_ROWS = 2**16
+# With pyarrow's 1 MiB, columns of unique values take much longer to write, and more room.
+_DICTIONARY_BYTES = 2**14
 _NAME = re.compile(rf"pcdc{FORMAT}-(\d+)-([0-9a-f]+)-(\d+)-([0-9a-f]+)-(\d+)\.parquet")
 _LAYOUT, _REPLACES = b"pcdc.layout", b"pcdc.replaces"
 
@@ -118,8 +120,15 @@ class FileWriter:
 
     def __init__(self, sink: pa.NativeFile, schema: pa.Schema, layout: Layout) -> None:
         order = [pq.SortingColumn(schema.get_field_index(name)) for name in layout.stored_key]
-        self._writer = pq.ParquetWriter(sink, schema, compression="snappy", sorting_columns=order)
-        self._layout = layout
+        # As a part of the schema, the layout stays if someone edits the file with pyarrow.
+        schema = schema.with_metadata({_LAYOUT: msgspec.json.encode(layout)})
+        self._writer = pq.ParquetWriter(
+            sink,
+            schema,
+            compression="snappy",
+            sorting_columns=order,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        )
 
     def write(self, table: pa.Table) -> None:
         if len(table):
@@ -127,9 +136,7 @@ class FileWriter:
             self._writer.write_table(table, min(_GROUP_ROWS, -(-len(table) // groups)))
 
     def close(self, replaces: Sequence[str] = ()) -> None:
-        encode = msgspec.json.encode
-        notes = {_LAYOUT: encode(self._layout), _REPLACES: encode(replaces)}
-        self._writer.add_key_value_metadata(notes)
+        self._writer.add_key_value_metadata({_REPLACES: msgspec.json.encode(replaces)})
         self._writer.close()
 
     def abandon(self) -> None:
