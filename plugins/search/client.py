@@ -1,5 +1,6 @@
 """Requests to the server, and what its failures mean to the daemon."""
 
+import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
@@ -20,6 +21,9 @@ TOO_LARGE = "request_too_large"
 
 # These come with a status of 400 or 403, though they pass with no change on our side.
 _PASSING = {"cluster_block_exception", "index_closed_exception", "index_create_block_exception"}
+
+_STARTING = {"no_shard_available_action_exception", "illegal_index_shard_state_exception"}
+_DENIED = "security_exception"
 
 
 class Outdated(Exception):
@@ -102,18 +106,24 @@ class Client:
         """Return those that exist. Unlike a search, this sees each write at once."""
         if not ids:
             return []
-        reply: _Documents = await self.request(
-            "POST",
-            *(index, "_mget"),
-            body={"ids": ids},
-            query={"_source": "true" if source else "false"},
-            reply=_Documents,
-            has_values=True,
-        )
-        for document in reply.docs:
-            if document.error:
-                raise self.error(503, Failure(document.error.type))
-        return [document for document in reply.docs if document.found]
+        # Unlike a write, a read does not wait for the shards of a new index to start.
+        for pause in 0, 0.1, 0.2, 0.4, 0.8, 1.6:
+            await asyncio.sleep(pause)
+            reply: _Documents = await self.request(
+                "POST",
+                *(index, "_mget"),
+                body={"ids": ids},
+                query={"_source": "true" if source else "false"},
+                reply=_Documents,
+                has_values=True,
+            )
+            failure = next((each.error for each in reply.docs if each.error), None)
+            if not failure:
+                return [document for document in reply.docs if document.found]
+            if failure.type not in _STARTING:
+                break
+        assert failure
+        raise self.error(403 if failure.type == _DENIED else 503, Failure(failure.type))
 
     def error(self, status: int, failure: Failure) -> Exception:
         """For a failure that no row has caused."""

@@ -4,6 +4,7 @@ That alias is a fence. Its name is random, and replacing it makes the server ref
 that names the old one, however long that request has been on its way.
 """
 
+import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator, Sequence
@@ -92,10 +93,14 @@ class Index:
         try:
             await self.client.request("PUT", self.name, "_mapping", body={"properties": fields})
         except SetupError:
-            now = await self.describe()
-            if now and now.fields.keys().isdisjoint(fields):
-                raise
-            raise Outdated from None  # another process has added one of them, with another type
+            # Another process may have added one of them with another type. The server can refuse
+            # ours a moment before it shows that one.
+            for pause in 0.1, 0.4, 1.5:
+                await asyncio.sleep(pause)
+                now = await self.describe()
+                if not (now and now.fields.keys().isdisjoint(fields)):
+                    raise Outdated from None
+            raise
 
     async def fence(self) -> str:
         """Replace our alias, and return the new one. No node accepts an earlier one after this."""

@@ -14,6 +14,7 @@ Mapping = dict[str, Any]
 _OURS = {"made_by": "pcdc-async"}
 _DIGITS_OF_A_DOUBLE = 15
 _KEYWORD = {"type": "keyword", "ignore_above": 256}
+_ANY_JSON = {"type": "object", "enabled": False}
 _WORDS = {"enum", "uuid", "inet4", "inet6"}
 
 
@@ -22,7 +23,7 @@ def field_mapping(column: Column) -> Mapping:
     mapping: Mapping
     match logical.kind:
         case "json":  # the server would refuse a document whose shape differs from the first's
-            return {"type": "object", "enabled": False}
+            return _ANY_JSON
         case "integer":
             mapping = _lenient("long" if logical.signed_bits <= 64 else "unsigned_long")
         case "decimal" if logical.precision > _DIGITS_OF_A_DOUBLE:
@@ -47,7 +48,8 @@ def is_our_scalar(field: Mapping) -> bool:
 
 def is_outgrown(field: Mapping, column: Column) -> bool:
     """Whether we have made this field for another type than the column has now."""
-    return is_our_scalar(field) and field.get("type") != field_mapping(column)["type"]
+    is_ours = is_our_scalar(field) or field == _ANY_JSON
+    return is_ours and field.get("type") != field_mapping(column)["type"]
 
 
 def has_rule_for_new_fields(mappings: Mapping) -> bool:

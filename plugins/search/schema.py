@@ -78,6 +78,15 @@ class Follower:
             await state.replace(self._client, self._id, document, stored)
         return Followed(description, stored)
 
+    async def fence(self, known: Stored) -> str:
+        """Return a new alias, unless the key has changed. The order is that of `follow`."""
+        alias = await self._index.fence()
+        document = await state.read(self._client, self._id)
+        now = msgspec.json.decode(document.source, type=Stored) if document else None
+        if not now or (now.key, now.record.key_change) != (known.key, known.record.key_change):
+            raise Outdated
+        return alias
+
     async def _begin(self, batch: Batch, found: Description | None, old: Document | None) -> None:
         """The record comes before the alias, since an old one may be that of a deleted index."""
         fields = {name: field_mapping(c) for name, c in by_field(batch.columns).items()}

@@ -40,15 +40,13 @@ async def prepare(client: Client) -> None:
         return
     body = {
         "settings": {"hidden": True, "number_of_shards": 1, "auto_expand_replicas": "0-1"},
-        "mappings": {"enabled": False, "_meta": {"format": FORMAT}},
+        "mappings": {"dynamic": False, "_meta": {"format": FORMAT}},
         "aliases": {STATE: {"is_hidden": True}},
     }
     with contextlib.suppress(Refused):
         await client.request(
             "PUT", f"{STATE}_data", body=body, expected=["resource_already_exists_exception"]
         )
-    # A read fails while the shard is starting, but a write waits for it.
-    await bulk.apply(client, STATE, [bulk.delete_action("none")])
 
 
 async def read(client: Client, id: str) -> Document | None:

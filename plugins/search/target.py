@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -88,12 +89,13 @@ class Target:
             if is_empty(batch):  # a capture that has sent no row cannot have overwritten one
                 return None
             await self.writers.others(description, join=True)
+            fence = partial(self._follower.fence, stored)
             self._known = _Known(
                 batch.columns,
                 stored.key,
                 stored.record.key_change,
                 {name for name, field in fields.items() if is_our_scalar(field)},
-                Writer(self.index, description.aliases[0], stored.key),
+                Writer(self.index, description.aliases[0], stored.key, fence),
                 description.identity,
                 time.monotonic() + _READ_AGAIN_AFTER,
             )

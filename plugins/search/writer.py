@@ -16,7 +16,7 @@ intent that is left only causes a fence, and a delete that was not acknowledged 
 import random
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 import msgspec
 
@@ -42,9 +42,12 @@ class _Intent(msgspec.Struct):
 
 
 class Writer:
-    """It raises Outdated once its alias has been replaced."""
+    """It raises Outdated once another has replaced its alias. `fence` returns a new alias."""
 
-    def __init__(self, index: Index, alias: str, key: Collection[str]) -> None:
+    def __init__(
+        self, index: Index, alias: str, key: Collection[str], fence: Callable[[], Awaitable[str]]
+    ) -> None:
+        self._new_alias = fence
         self._index, self._client, self._alias = index, index.client, alias
         self._slots = [f"intent:{digest(index.name)[:16]}:{n}" for n in range(_SLOTS)]
         # A value of a former key may equal one of this key, so each key has its own tombstones.
@@ -73,11 +76,16 @@ class Writer:
         actions = bulk.index_actions(ids, documents, precedence)
         if deleted:
             actions = [a for id, a in zip(ids, actions, strict=True) if id not in deleted]
-        failed = await bulk.send(self._client, alias, actions)
+        try:
+            failed = await bulk.send(self._client, alias, actions)
+        except Outdated:
+            await self._remove([intent])
+            raise
+        # The server may accept a write just before a fence, and yet apply it after the delete. So
+        # we repeat the deletes that we know of, and look again if a fence has cleared the intent.
         if await self._remove([intent]):
-            # A fence has cleared it. The server may have accepted our write just before that
-            # fence, and yet have applied it after the delete.
-            await self._delete(await self._deleted_after(ids, precedence))
+            deleted = await self._deleted_after(ids, precedence)
+        await self._delete(deleted)
         for item in failed:
             if item.error and not item.is_conflict:
                 # The server's reason quotes the value, so we take only a field's name from it.
@@ -96,7 +104,7 @@ class Writer:
         raise Outdated
 
     async def _fence(self, intents: Sequence[Document]) -> None:
-        self._alias = await self._index.fence()
+        self._alias = await self._new_alias()
         await self._remove(intents)
 
     async def _remove(self, intents: Sequence[Document]) -> int:

@@ -19,6 +19,7 @@ from tests.benchmarks import (
     mirror,
     report,
     scaling,
+    search,
     source_share,
 )
 from tests.benchmarks.rig import Rig
@@ -40,6 +41,7 @@ MEASURES = {
     "many-loads": many_tables.measure_loads,
     "scaling": scaling.measure,
     "mirror": mirror.measure,
+    "search": search.measure,
     "large-load": first_load.measure_large,
     "comparing": comparing.measure,
     "history": history,
