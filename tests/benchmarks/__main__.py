@@ -22,6 +22,7 @@ from tests.benchmarks import (
     parquet,
     report,
     scaling,
+    search,
     source_share,
 )
 from tests.benchmarks.rig import Rig
@@ -46,6 +47,7 @@ MEASURES = {
     "mirror": mirror.measure,
     "postgres": postgres.measure,
     "parquet": parquet.measure,
+    "search": search.measure,
     "large-load": first_load.measure_large,
     "comparing": comparing.measure,
     "history": history,
