@@ -55,7 +55,7 @@ class Verifier:
         if not isinstance(handler, Verifiable):
             raise NotVerifiable(
                 f"capture {settings.name!r}: handler {settings.handler!r} offers no "
-                'verification. "mysql" does, and so does any subclass of pcdc_async.Verifiable'
+                'verification. "mysql" does, as do all destinations and subclasses of Verifiable'
             )
         (capture,) = await start(self.node, Mode.ATTACH, [settings], deliveries)
         began = await self.node.state.now()

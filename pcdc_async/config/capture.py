@@ -1,6 +1,5 @@
-"""The keys of pcdc.toml. docs/configuration.md describes each."""
+"""`[[capture]]`: one table or pattern, and its handler."""
 
-import os
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
@@ -10,128 +9,27 @@ from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     SecretStr,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_settings import (
-    BaseSettings,
-    InitSettingsSource,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-)
 
 from pcdc_async.api.handler import Handler
-from pcdc_async.mysql.settings import MySQLSettings, set_defaults
+from pcdc_async.config.values import CommitWait, Duration, Name, Pattern, Seconds, Section, storable
+from pcdc_async.mysql.settings import set_defaults
 from pcdc_async.mysql.text import MAX_NAME_LENGTH
-from pcdc_async.runtime.environment import from_json, numbered, unnumbered, with_variables
-from pcdc_async.runtime.settings_files import FileSettings, read_secret
+from pcdc_async.runtime.environment import from_json, with_variables
+from pcdc_async.runtime.settings_files import read_secret
 
-_YEAR = 366 * 86400
 _BATCHES = 10
 """In a partition, by default."""
 _LONGEST_NAME = 200
-_SQLITE = "sqlite:///"
 _NAMED_OPTIONS = "path", "table", "topic", "stream", "index", "schema"
 
 
-def _storable(name: str) -> str:
-    if name != name.rstrip() or not all("\x1f" < letter <= "\uffff" for letter in name):
-        raise ValueError("MySQL allows no emoji, control character or trailing space in a name")
-    return name
-
-
-Name = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_storable)]
-Pattern = Annotated[str, Field(min_length=1, max_length=256)]
-Seconds = Annotated[float, Field(ge=0, le=_YEAR)]
-Duration = Annotated[float, Field(gt=0, le=_YEAR)]
-CommitWait = Literal["auto", "locks", "transactions", "none"]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", hide_input_in_errors=True, allow_inf_nan=False, frozen=True
-    )
-
-
-class SourceSettings(MySQLSettings):
-    model_config = ConfigDict(frozen=True)
-    credential = "mysql_password"
-
-    state_database: Name = ""
-    only_writer: bool = False
-
-    @model_validator(mode="after")
-    def _fill_in(self) -> Self:
-        set_defaults(self, state_database=self.state_database or self.database)
-        return self
-
-
-class StateServerSettings(SourceSettings):
-    """`[state]` on another MySQL server."""
-
-    credential = "state_password"
-
-
-class StateFileSettings(_Section):
-    """`[state]` in an SQLite file."""
-
-    url: str
-
-    @field_validator("url")
-    @classmethod
-    def _names_a_file(cls, url: str) -> str:
-        path = url.removeprefix(_SQLITE)
-        if path in (url, "", ":memory:") or path.endswith("/") or not path.isprintable():
-            raise ValueError(f"must be {_SQLITE}relative.db or {_SQLITE}/absolute/path.db")
-        if path.startswith("~"):
-            raise ValueError(f"~ is not expanded: write {_SQLITE}${{HOME}}/pcdc.db")
-        if "?" in path:
-            raise ValueError("takes no parameters after the file's name")
-        # Processes that reach the file by different links must find each other beside it.
-        return f"{_SQLITE}{os.path.realpath(path)}"
-
-    @property
-    def path(self) -> Path:
-        return Path(self.url.removeprefix(_SQLITE))
-
-
-StateSettings = StateFileSettings | StateServerSettings
-
-
-def state_settings(keys: Any) -> StateSettings:
-    url = with_variables(keys.get("url", "")) if isinstance(keys, dict) else None
-    if isinstance(url, str) and url.startswith("sqlite:"):
-        return StateFileSettings(**keys | {"url": url})
-    if isinstance(url, str) and (re.match("(jdbc:)?(mysql|mariadb)", url) or (keys and not url)):
-        return StateServerSettings(**keys | ({"url": url} if url else {}))
-    raise ValueError(f'needs url = "{_SQLITE}pcdc.db" or url = "mysql://user@host/database"')
-
-
-class HttpSettings(_Section):
-    listen: str = "127.0.0.1:9464"
-
-    @field_validator("listen")
-    @classmethod
-    def _has_port(cls, listen: str) -> str:
-        if not re.fullmatch(r".*:\d{1,5}", listen) or int(listen.rpartition(":")[2]) > 65535:
-            raise ValueError('must be a host and a port, such as "127.0.0.1:9464"')
-        return listen
-
-    @property
-    def host(self) -> str | None:
-        return self.listen.rpartition(":")[0].strip("[]") or None
-
-    @property
-    def port(self) -> int:
-        return int(self.listen.rpartition(":")[2])
-
-
-class CaptureSettings(_Section):
+class CaptureSettings(Section):
     """`name`, `database`, `partition_rows` and `retry_delay` take defaults from other keys.
 
     With `tables` this is a pattern, from which `for_table` makes the settings of each capture.
@@ -139,12 +37,12 @@ class CaptureSettings(_Section):
 
     tables: list[Pattern] | None = Field(None, min_length=1)
     table: Name = Field("", validate_default=True)
-    exclude_tables: list[Pattern] = []
+    exclude_tables: list[Pattern] = Field([])
     handler: Any
     """A name. `serve` also takes a function, a Handler class or a Handler."""
     options: dict[str, Any] = Field({}, repr=False)
     name: Annotated[
-        str, Field(min_length=1, max_length=_LONGEST_NAME), AfterValidator(_storable)
+        str, Field(min_length=1, max_length=_LONGEST_NAME), AfterValidator(storable)
     ] = ""
     database: Name = ""
     compare: bool = False
@@ -163,8 +61,8 @@ class CaptureSettings(_Section):
     prune_after: Seconds = 600
     start: Literal["beginning", "now"] | datetime = "beginning"
     columns: list[Name] | None = Field(None, min_length=1)
-    exclude_columns: list[Name] = []
-    hash_columns: list[Name] = []
+    exclude_columns: list[Name] = Field([])
+    hash_columns: list[Name] = Field([])
     hash_key: SecretStr | None = None
     hash_key_file: Path | None = None
     where: str | None = None
@@ -353,87 +251,3 @@ def parse_zone(name: str) -> tzinfo:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
         raise ValueError(f'{name!r} is no zone like "UTC", "Europe/Paris" or "+08:00"') from None
-
-
-class Settings(FileSettings):
-    model_config = SettingsConfigDict(env_prefix="PCDC_", frozen=True)
-
-    workers: int = Field(4, ge=1, le=256)
-    poll_interval: float = Field(1.0, ge=0.001, le=86400)
-    compare_share: float = Field(0.05, ge=0.0001, le=256)
-    drain_timeout: Seconds = 15
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    mysql: SourceSettings
-    state: StateSettings | None = None
-    """None if our tables are on the source."""
-    http: HttpSettings | None = None
-    defaults: dict[str, Any] = Field({}, repr=False)
-    capture: list[CaptureSettings] = Field(min_length=1)
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        given = {k: numbered(v) if k == "capture" else v for k, v in init_settings().items()}
-        return env_settings, InitSettingsSource(settings_cls, given)
-
-    @field_validator("mysql", mode="before")
-    @classmethod
-    def _expand_url(cls, keys: Any) -> Any:
-        has_url = isinstance(keys, dict) and "url" in keys
-        return keys | {"url": with_variables(keys["url"])} if has_url else keys
-
-    @field_validator("state", mode="before")
-    @classmethod
-    def _choose_store(cls, keys: Any) -> StateSettings | None:
-        return keys if keys is None or isinstance(keys, StateSettings) else state_settings(keys)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        defaults, captures = values.get("defaults", {}), unnumbered(values.get("capture"))
-        if isinstance(captures, dict):
-            raise ValueError("write [[capture]] with double brackets, once for each capture")
-        if not isinstance(defaults, dict) or not isinstance(captures, list):
-            return values  # the fields' own checks say what is wrong
-        if unknown := defaults.keys() - CaptureSettings.model_fields.keys():
-            raise ValueError(f"defaults.{min(unknown)}: unknown key")
-        return values | {"capture": [_with_defaults(keys, defaults) for keys in captures]}
-
-    @model_validator(mode="after")
-    def _fill_in(self) -> Self:
-        names = set()
-        for capture in self.capture:
-            set_defaults(capture, database=capture.database or self.mysql.database)
-            if capture.name.lower() in names and not capture.is_pattern:
-                raise ValueError(f"two captures are named {capture.name!r}: give each its own name")
-            if capture.hard_deletes and self.state:
-                raise ValueError(
-                    "hard_deletes needs triggers and a table on the source, and with [state] we "
-                    "write nothing there. `compare` does its job: remove hard_deletes"
-                    + ", and set compare = true"
-                    * (not capture.compare)
-                )
-            names.add("" if capture.is_pattern else capture.name.lower())
-        return self
-
-    @property
-    def allows_many_servers(self) -> bool:
-        """Whether the source's address may lead to several servers. Comparing mends what was read
-        from one that is behind, but our tables must be in one place."""
-        state = self.state
-        is_beside = isinstance(state, StateServerSettings) and state.address == self.mysql.address
-        return bool(state) and not is_beside and all(c.compare for c in self.capture)
-
-
-def _with_defaults(keys: Any, defaults: dict[str, Any]) -> Any:
-    """A capture that says which tables it is about takes no other kind from the defaults."""
-    if not isinstance(keys, dict):
-        return keys
-    unfit = ("tables", "exclude_tables") if "table" in keys else ("table",) * ("tables" in keys)
-    return {key: value for key, value in defaults.items() if key not in unfit} | keys
