@@ -6,7 +6,7 @@ import msgspec
 
 from pcdc_async import SetupError
 from pcdc_async.toolkit import halve_and_retry, split_by_size
-from pcdc_plugins.search.client import CONFLICT, TOO_LARGE, Client, Failure, Refused
+from pcdc_plugins.search.client import CONFLICT, TOO_LARGE, Client, Failure, Outdated, Refused
 
 _MOST_BYTES = 5 * 2**20
 # A delete ignores `require_alias`, and one with an external version creates a missing index, unless
@@ -15,9 +15,13 @@ _GUARD = b'{"update":{"_id":"zzz_pcdc_none"}}\n{"doc":{}}\n'
 _QUERY = {"require_alias": "true", "filter_path": "items.*.status,items.*.error"}
 # The server gives these for an item, though they are about the index and each row would get them.
 _INDEX_FAULTS = {"strict_dynamic_mapping_exception", "routing_missing_exception"}
-_INDEX_REASONS = "Limit of total fields", "pipeline with id", "no write index"
+_INDEX_REASONS = "Limit of total fields", "pipeline with id"
 
 _encode = msgspec.json.Encoder().encode
+
+
+class AliasCopied(Outdated):
+    """Our alias names two indexes, as after a snapshot was restored under another name."""
 
 
 class Item(msgspec.Struct, gc=False):
@@ -91,14 +95,15 @@ async def apply(client: Client, alias: str, actions: Sequence[bytes]) -> int:
 
 
 def _raise_unless_own(client: Client, status: int, failure: Failure) -> None:
+    reason = failure.reason or ""
+    if reason.startswith("no write index"):
+        raise AliasCopied
     if failure.type in _INDEX_FAULTS:
         raise SetupError(
             f"{client.name} answered {failure.type}: the index's mapping must allow each "
             "captured column, and must not require a routing value"
         )
-    if failure.type == "cluster_block_exception" or (failure.reason or "").startswith(
-        _INDEX_REASONS
-    ):
+    if failure.type == "cluster_block_exception" or reason.startswith(_INDEX_REASONS):
         raise client.error(status, failure)  # these reasons name no value
     if failure.type in (CONFLICT, "fail_processor_exception"):
         return

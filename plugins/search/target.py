@@ -16,6 +16,7 @@ from pcdc_async.destination import (
     precedence,
     refuse_if_older,
 )
+from pcdc_plugins.search.bulk import AliasCopied
 from pcdc_plugins.search.client import Outdated
 from pcdc_plugins.search.documents import encode
 from pcdc_plugins.search.index import Index
@@ -69,8 +70,10 @@ class Target:
         try:
             if known := await self._follow(batch):
                 await self._write(known, batch)
-        except Outdated:
+        except Outdated as outdated:
             self._known = None
+            if isinstance(outdated, AliasCopied):
+                await self.index.fence()
             raise
 
     async def _follow(self, batch: Batch) -> _Known | None:

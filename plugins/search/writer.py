@@ -52,10 +52,13 @@ class Writer:
         self._slots = [f"intent:{digest(index.name)[:16]}:{n}" for n in range(_SLOTS)]
         # A value of a former key may equal one of this key, so each key has its own tombstones.
         self._tombstones = f"deleted:{digest(repr((index.name, sorted(key))))[:16]}"
+        # It has the highest version of them all, so most upserts need to read only this one.
+        self._newest_delete = f"{self._tombstones}-newest"
 
     async def delete(self, ids: Sequence[str], precedence: int) -> int:
         """Return the number of documents that had a higher version."""
-        tombstones = bulk.index_actions(map(self._tombstone, ids), [b"{}"] * len(ids), precedence)
+        names = [self._newest_delete, *map(self._tombstone, ids)]
+        tombstones = bulk.index_actions(names, [b"{}"] * len(names), precedence)
         await bulk.apply(self._client, STATE, tombstones)
         intents, ours = await self._client.get(STATE, self._slots), set(ids)
         if any(_is_in_the_way(intent, ours, precedence) for intent in intents):
@@ -113,6 +116,9 @@ class Writer:
         return await bulk.apply(self._client, STATE, actions)
 
     async def _deleted_after(self, ids: Sequence[str], precedence: int) -> dict[str, int]:
+        newest = await state.read(self._client, self._newest_delete)
+        if not newest or newest.version <= precedence:
+            return {}
         names = {self._tombstone(id): id for id in ids}
         found = await self._client.get(STATE, list(names), source=False)
         return {names[each.id]: each.version for each in found if each.version > precedence}

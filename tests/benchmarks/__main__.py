@@ -68,7 +68,7 @@ def parse_options():
     add = parser.add_argument
     add("measures", nargs="*", metavar="MEASURE", help=f"{', '.join(MEASURES)} (default: all)")
     for flag, default, meaning in [
-        ("--rows", 1_000_000, "of first-load and mirror; large-load has ten times as many"),
+        ("--rows", 1_000_000, "of first-load, mirror and search; large-load has ten times as many"),
         ("--backlog", 160_000, "rows of scaling"),
         ("--rounds", 3, "of first-load, source-share, and the passes of comparing"),
         ("--seconds", 10, "of each run of latency and source-share"),

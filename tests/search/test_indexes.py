@@ -170,6 +170,19 @@ async def test_an_index_from_a_snapshot_has_no_mark(rig, first):
     assert values(rig) == {1: 1, 2: 2}
 
 
+@pytest.mark.parametrize("change", [{"rows": [{"id": 1, "v": 2}]}, {"deleted": [{"id": 1}]}])
+async def test_a_snapshot_may_be_restored_beside_the_index(rig, change):
+    place, copy = f"/_snapshot/{rig.prefix}", f"{rig.prefix}copy"
+    rig.server("PUT", place, {"type": "fs", "settings": {"location": rig.prefix}})
+    async with started(rig) as handler:
+        await handler.handle(ONE)
+        rig.server("PUT", f"{place}/one?wait_for_completion=true", {"indices": rig.index})
+        rename = {"rename_pattern": ".+", "rename_replacement": copy}
+        rig.server("POST", f"{place}/one/_restore?wait_for_completion=true", rename)
+        await handler.handle(sent := batch(2, **change))
+    assert (rig.rows("orders"), values(rig, "copy")) == (sent.rows, {1: 1})
+
+
 async def test_a_deleted_index_comes_back_with_our_mapping(rig):
     async with started(rig) as handler:
         for change in ONE, batch(2, deleted=[{"id": 1}]), ONE:
