@@ -13,6 +13,7 @@ from pcdc_async.runtime.settings_files import FileSettings, explain, load_settin
 from pcdc_async.runtime.sharing import Shared, SharedCheck
 from pcdc_async.runtime.splitting import halve_and_retry, split_by_size
 from pcdc_async.runtime.systemd import notify, watchdog_interval
+from pcdc_async.runtime.tls import tls_context
 from pcdc_async.source.primary_key import PrimaryKey
 
 SERVER_SQL = query("whoami")
@@ -44,5 +45,6 @@ __all__ = [
     "render",
     "split_by_size",
     "table_name",
+    "tls_context",
     "watchdog_interval",
 ]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +11,7 @@ import msgspec
 from yarl import URL
 
 from pcdc_async import SetupError, Unavailable
+from pcdc_async.toolkit import tls_context
 from pcdc_plugins.search.options import Endpoint
 
 NO_INDEX = "index_not_found_exception"
@@ -172,14 +172,8 @@ async def open_client(endpoint: Endpoint) -> AsyncIterator[Client]:
     headers = {"User-Agent": "pcdc-async", "Accept": "application/json"}
     if endpoint.authorization:
         headers["Authorization"] = endpoint.authorization
-    try:
-        tls = ssl.create_default_context(cafile=endpoint.tls_ca)
-    except OSError as error:
-        raise SetupError(f"cannot load tls_ca {endpoint.tls_ca}: {error}") from None
-    # From Python 3.13 the default refuses a CA that a plain `openssl req -x509` has made.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=tls),
+        connector=aiohttp.TCPConnector(ssl=tls_context(endpoint.tls_ca)),
         headers=headers,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=endpoint.timeout),

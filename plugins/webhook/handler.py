@@ -16,8 +16,8 @@ import structlog
 from yarl import URL
 
 from pcdc_async import Batch, Handler, Rejected, SetupError, Unavailable
-from pcdc_async.toolkit import Shared, SharedCheck, halve_and_retry, split_by_size
-from pcdc_plugins.webhook.options import WebhookOptions, parse_url, plain_headers, tls_context
+from pcdc_async.toolkit import Shared, SharedCheck, halve_and_retry, split_by_size, tls_context
+from pcdc_plugins.webhook.options import WebhookOptions, parse_url, plain_headers
 from pcdc_plugins.webhook.signing import signing_keys, webhook_headers
 
 log = structlog.get_logger()

@@ -1,7 +1,6 @@
 """The webhook's options, and their checks."""
 
 import re
-import ssl
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, urlsplit
@@ -69,13 +68,3 @@ def plain_headers(given: dict[str, SecretStr], url: URL) -> dict[str, str]:
             raise SetupError("webhook: give a login in url or an Authorization header, not both")
         headers[name] = value
     return headers
-
-
-def tls_context(ca: Path | None) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise SetupError(f"webhook: cannot load tls_ca {ca}: {error}") from None
-    # From Python 3.13 the default refuses a CA that a plain `openssl req -x509` has made.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context
