@@ -33,13 +33,15 @@ LOWEST_TESTS := tests/test_encoding.py tests/core/test_config.py \
 	tests/handlers/test_end_to_end.py::test_mysql_with_members_that_the_server_cannot_name \
 	tests/operations/test_http.py::test_a_healthy_daemon_is_ready_and_counts \
 	tests/operations/test_http.py::test_a_failing_handler_is_a_stall_and_its_rows_stay_private \
-	tests/history/test_handler.py tests/history/test_http.py
+	tests/history/test_handler.py tests/history/test_http.py \
+	tests/destinations/test_postgres.py::test_values_arrive_in_native_types \
+	tests/destinations/test_parquet_conformance.py::TestDaemonsOnAFolder::test_every_type_of_column
 
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	grep -oE '[A-Za-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(LOWEST)/bounds.txt
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/bounds.txt --editable '.[all]' \
-		hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
+		duckdb hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 	$(LOWEST)/bin/pytest --numprocesses 2 $(LOWEST_TESTS) $(ARGS)
 
 # The type checker and the import rules see the packages under their installed names.

@@ -53,7 +53,7 @@ async def change_type(
             return column
         sql = (
             f"ALTER TABLE {place.sql} ALTER {field.sql} TYPE {new} "
-            f"USING {converted(field.sql, field.type, new)}"
+            f"USING {converted(field.sql, field.type, new, is_key)}"
         )
         try:
             async with savepoint(session):

@@ -17,6 +17,7 @@ _OTHERS = {
 }
 _INDEX_ENTRY_BYTES = 2600  # a B-tree takes 2704, with its headers
 _SHORT_BYTES = 72  # 32 such columns fit, which is the most that a key can have
+_PARTIAL_DATE = "^(0000-|[0-9]{4}-(00|[0-9]{2}-00))"
 _UNLIMITED = 2**32
 
 
@@ -32,11 +33,13 @@ def type_of(column: Column) -> str:
     return _OTHERS[logical.kind]
 
 
-def converted(sql: str, old: str, new: str) -> str:
+def converted(sql: str, old: str, new: str, is_key: bool) -> str:
     """Return SQL for a value in another type. Any two types convert through their text."""
     text = f"convert_from({sql}, 'UTF8')" if old == "bytea" else f"{sql}::text"
     if new == "bytea":
         return f"convert_to({text}, 'UTF8')"
+    if new.startswith(("date", "timestamp")) and not is_key:  # such a date arrives as NULL
+        return f"(CASE WHEN {text} !~ '{_PARTIAL_DATE}' THEN {text} END)::{new}"
     if (old, new) == ("real", "double precision"):
         return sql  # its text has fewer digits than the source gives it
     return f"{text}::numeric::{new}" if new in _INTEGERS.values() else f"{text}::{new}"

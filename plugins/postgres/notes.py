@@ -12,7 +12,7 @@ from pcdc_plugins.postgres.names import fitted, quote
 
 FORMAT = 1
 NOTES = "zzz_pcdc_tables"
-_MOST_NOTES = 100_000
+_MOST_NOTES, _MOST_VERSIONS = 100_000, 10_000
 
 
 class State(msgspec.Struct):
@@ -78,10 +78,21 @@ class Notes:
         await self._write("state", "", state)
 
     async def raise_mark(self, key: str, version: int) -> int:
+        """The mark of a table that someone has emptied is 0."""
         before = int((await self._read("mark", key)).get(key, 0))
         if version > before:
             await self._write("mark", key, version, "note.value::bigint < excluded.value::bigint")
-        return before
+        return 0 if before and await self._is_emptied() else before
+
+    async def _is_emptied(self) -> bool:
+        """It has no row, though some key's last change was no delete."""
+        some = f"SELECT precedence FROM {self._place.versions_sql} LIMIT {_MOST_VERSIONS}"
+        return bool(
+            await self._session.fetchval(
+                f"SELECT NOT EXISTS (SELECT FROM {self._place.sql}) "
+                f"AND EXISTS (SELECT FROM ({some}) AS first WHERE precedence % 2 = 0)"
+            )
+        )
 
     async def writers(self, shard: Shard | None) -> set[str]:
         """Return the captures that have written the table, or this shard's rows."""

@@ -221,13 +221,14 @@ class Follower:
         hashed = self._columns_to_hash(state)
         await self._drop_key(table, state)
         fields = {name: field for name in self._key if (field := table.field(name))}
+        name = f"zzz_pcdc_key_{secrets.token_hex(8)}"  # the usual name may be that of a table
         if not hashed:
             columns = ", ".join(field.sql for field in fields.values())
             await self._session.execute(
-                f"ALTER TABLE {self._place.sql} ADD PRIMARY KEY ({columns})"
+                f"ALTER TABLE {self._place.sql} ADD CONSTRAINT {name} PRIMARY KEY ({columns})"
             )
             return
-        state.key_index = f"zzz_pcdc_key_{secrets.token_hex(8)}"
+        state.key_index = name
         state.key, state.hashed = tuple(self._key), hashed
         parts = (hash_sql(f.sql, f.type) if name in hashed else f.sql for name, f in fields.items())
         await self._session.execute(

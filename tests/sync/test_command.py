@@ -172,3 +172,14 @@ async def test_a_copy_that_was_dropped_is_loaded_again(copy, user):
     copy(f"DROP DATABASE {copy.name}; CREATE DATABASE {copy.name}; USE {copy.name}")
     await user.once(copy.url)
     assert copy("SELECT id FROM orders ORDER BY id") == [(10,), (11,), (12,)]
+
+
+async def test_the_copy_of_another_database_is_refused(db, copy, user, new_database):
+    await user.once(copy.url, "--tables", "customers")
+    user.source = (other := new_database()).url
+    other("CREATE TABLE customers (id INT PRIMARY KEY, login TEXT) SELECT 1 AS id")
+    refusal = (await user.once(copy.url, code=78)).stderr
+    assert f"written by customers of `{db.name}`" in refusal
+    assert (2, "Bram") in copy("SELECT * FROM customers")
+    await user.once(copy.url, "--use-existing")
+    await user.once(copy.url)

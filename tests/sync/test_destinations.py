@@ -79,3 +79,16 @@ async def test_parquet_on_s3(db, user, monkeypatch):
         assert seaweedfs.SECRET_KEY not in next(user.states.glob("*.toml")).read_text()
         changes = pq.read_table(f"{folder}/customers", filesystem=server.files)
         assert "Bram" in changes["name"].to_pylist()
+
+
+async def test_postgres_through_a_truncate_and_a_zero_date(db, user):
+    db("CREATE TABLE orders_pkey (id INT PRIMARY KEY, day VARCHAR(20))")
+    db("INSERT INTO orders_pkey VALUES (1, 'soon')")
+    with PostgresServer() as server:
+        await user.once(url := server.url())
+        server.sql("TRUNCATE orders")
+        db("SET sql_mode = ''; ALTER TABLE orders_pkey MODIFY day DATETIME")
+        await user.once(url)
+        await user.once(url)
+        assert len(server.sql("SELECT * FROM orders")) == 3
+        assert server.sql("SELECT * FROM orders_pkey") == [{"id": 1, "day": None}]

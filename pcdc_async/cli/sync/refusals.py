@@ -13,7 +13,7 @@ from pcdc_async.cli.sync.plan import Plan
 from pcdc_async.config import CaptureSettings, Settings
 from pcdc_async.delivery.calls import Delivery
 from pcdc_async.delivery.loading import load_handler
-from pcdc_async.delivery.verifiable import Verifiable
+from pcdc_async.delivery.verifiable import Scope, Verifiable
 from pcdc_async.destination import ForeignRows
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.pool import Pool
@@ -39,7 +39,8 @@ async def refuse_what_is_wrong(plan: Plan, settings: Settings) -> None:
         await _require_tables(node, plan, captures)
         if plan.destination.handler == "mysql":
             await _refuse_the_source(node, pattern)
-        taken = await _check_destinations(captures)
+        accepted = captures if plan.use_existing else await _started(node, captures)
+        taken = await _check_destinations(captures, {capture.name for capture in accepted})
         if not plan.destination.keeps_rows:
             taken = await _check_files(node, plan, captures)
         if taken:
@@ -76,8 +77,16 @@ async def _refuse_the_source(node: Node, pattern: CaptureSettings) -> None:
         raise SetupError("the destination is the source itself: choose another database or server")
 
 
-async def _check_destinations(captures: Sequence[CaptureSettings]) -> list[str]:
-    """Returns the destination's tables that have rows, and that we did not make."""
+async def _started(node: Node, captures: Sequence[CaptureSettings]) -> list[CaptureSettings]:
+    known = await node.store.stored_sources()
+    return [capture for capture in captures if capture.name in known]
+
+
+async def _check_destinations(
+    captures: Sequence[CaptureSettings], accepted: Collection[str]
+) -> list[str]:
+    """Returns the destination's tables that have rows of others. For the `accepted` captures,
+    those may be rows that we have copied from another source."""
     turns = asyncio.Semaphore(_CHECKS_AT_ONCE)
 
     async def check(capture: CaptureSettings) -> Exception | None:
@@ -90,6 +99,8 @@ async def _check_destinations(captures: Sequence[CaptureSettings]) -> list[str]:
             problem = await delivery.call(handler.check())
             if problem is None and isinstance(handler, Verifiable):
                 problem = await delivery.call(handler.check_copy(capture.name))
+                if problem is None and capture.name not in accepted:
+                    problem = await _other_source(handler, delivery)
             return problem
 
     errors = await asyncio.gather(*map(check, captures))
@@ -99,6 +110,24 @@ async def _check_destinations(captures: Sequence[CaptureSettings]) -> list[str]:
     if errors[0] and all(isinstance(error, SetupError) for error in errors):
         raise errors[0]
     return []
+
+
+async def _other_source(handler: Verifiable, delivery: Delivery) -> ForeignRows | None:
+    """A destination that does not answer is left to the daemon, which reports that."""
+    name, database, table = (
+        delivery.settings.name,
+        delivery.settings.database,
+        delivery.settings.table,
+    )
+    scope = Scope(capture=name, database=database, table=table, key_columns=(), columns=())
+    others: list[str] = []
+
+    async def ask() -> None:
+        async with delivery.started():
+            others.extend(await handler.other_writers(scope))
+
+    await delivery.call(ask())
+    return ForeignRows(f"the copy of {quote(table)}, written by {min(others)}") if others else None
 
 
 async def _check_files(node: Node, plan: Plan, captures: Sequence[CaptureSettings]) -> list[str]:
@@ -123,7 +152,7 @@ async def _check_files(node: Node, plan: Plan, captures: Sequence[CaptureSetting
 def _not_ours(names: Sequence[str], plan: Plan) -> SetupError:
     effect = "overwrite or delete those rows" if plan.destination.keeps_rows else "append to it"
     return SetupError(
-        "nothing was written, since the destination has rows that we did not put there:\n"
+        "nothing was written, since the destination has rows that this sync did not put there:\n"
         + "".join(f"  {name}\n" for name in names)
         + "Choose another destination, or leave tables out with --exclude. "
         f"With --use-existing we may {effect}."
