@@ -5,9 +5,11 @@ Programs come from conda-forge and are kept in the user's cache, so nothing need
 
 import asyncio
 import contextlib
+import errno
 import fcntl
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -25,6 +27,8 @@ from pcdc_async.api.errors import SetupError
 
 __all__ = ["MySQLServer", "Server", "free_port", "install"]
 
+_PORTS, _MOST_HELD_PORTS = range(12_000, 32_000), 50
+_held_ports: list[socket.socket] = []
 _START_TIMEOUT = 120
 
 
@@ -61,9 +65,22 @@ def install(spec: str, cache: Path | None = None) -> Path:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """The system's own choice could go to an outgoing connection before a server binds it. So this
+    is below that range, and its UDP twin is held for a while to keep other callers off it."""
+    while True:
+        address = "127.0.0.1", _PORTS[secrets.randbelow(len(_PORTS))]
+        _held_ports.append(twin := socket.socket(type=socket.SOCK_DGRAM))
+        if len(_held_ports) > _MOST_HELD_PORTS:
+            _held_ports.pop(0).close()
+        with socket.socket() as probe:
+            try:
+                twin.bind(address)
+                probe.bind(address)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                continue
+        return address[1]
 
 
 class Server:

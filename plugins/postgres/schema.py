@@ -115,8 +115,8 @@ class Follower:
             await self._notes.create()
         if place.versions not in found:
             await session.execute(
-                f"CREATE TABLE {place.versions_sql} "
-                '(key text COLLATE "C" PRIMARY KEY, precedence bigint NOT NULL)'
+                f'CREATE TABLE {place.versions_sql} (key text COLLATE "C" '
+                f"CONSTRAINT {_index_name()} PRIMARY KEY, precedence bigint NOT NULL)"
             )
 
     async def _begin(self, table: Table | None) -> State:
@@ -221,7 +221,7 @@ class Follower:
         hashed = self._columns_to_hash(state)
         await self._drop_key(table, state)
         fields = {name: field for name in self._key if (field := table.field(name))}
-        name = f"zzz_pcdc_key_{secrets.token_hex(8)}"  # the usual name may be that of a table
+        name = _index_name()
         if not hashed:
             columns = ", ".join(field.sql for field in fields.values())
             await self._session.execute(
@@ -294,3 +294,8 @@ class Follower:
                 table=self._place.sql,
                 captures=sorted({ours, *writers}),
             )
+
+
+def _index_name() -> str:
+    """Indexes and tables share their names, so the usual `orders_pkey` may be that of a table."""
+    return f"zzz_pcdc_key_{secrets.token_hex(8)}"
