@@ -50,6 +50,7 @@ class Sync:
             async with asyncio.TaskGroup() as tasks:
                 self._running = running = tasks.create_task(self._serve())
             await self._progress.read()
+            self._gives_up()  # a short run may have ended before anyone looked
             self._screen.end(self._progress, self._was_stopped)
         if self._was_stopped or self._has_given_up:
             return not self._once
@@ -78,15 +79,20 @@ class Sync:
             return False
         return True
 
+    def _gives_up(self) -> bool:
+        """Says so if `--once` has failed already, since the destination is down."""
+        if not (self._once and not self._service.is_stopping and (outage := self._progress.outage)):
+            return False
+        log.error("giving up, since the destination is unavailable", reason=str(outage))
+        self._has_given_up = True
+        return True
+
     async def _show_progress(self) -> None:
         progress = self._progress
         while True:
             began, is_ready = time.monotonic(), self._service.ready.is_set()
             await progress.read()
-            if self._once and not self._service.is_stopping and (outage := progress.outage):
-                # The run has failed already, and would still read the whole source.
-                log.error("giving up, since the destination is unavailable", reason=str(outage))
-                self._has_given_up = True
+            if self._gives_up():  # it would still read the whole source
                 self._service.stop()
             if progress.tables:
                 self._screen.update(progress)
