@@ -135,6 +135,15 @@ class Server:
                 process.communicate()
         self._reaper = self.process = None
 
+    @contextlib.contextmanager
+    def down(self) -> Iterator[None]:
+        """Kill it, and start it again afterwards."""
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
     def __enter__(self) -> Self:
         try:
             self.prepare()

@@ -66,15 +66,19 @@ def find_loss(
         (id, *_), is_gone = landmark.key, landmark.key not in now
         return is_gone and isinstance(id, int) and next_id is not None and id >= next_id
 
-    recent = landmarks[max(checked - 1, 0) :]
     lost = [each for each in landmarks if is_older(each)]
-    lost += (each for each in recent if each.key not in now)
+    lost += (each for each in _recent(landmarks, checked) if each.key not in now)
     if not lost:
         return None
     first = min(lost, key=lambda each: each.version)
     kept = (each.version for each in landmarks if now.get(each.key) == each.stamp)
     after_version = max((version for version in kept if version < first.version), default=0)
     return Loss(after_version, any(is_older(e) or is_unborn(e) for e in lost), first.stamp)
+
+
+def _recent(landmarks: Sequence[Landmark], checked: int) -> Sequence[Landmark]:
+    """The last of those that were checked, and all later ones."""
+    return landmarks[max(checked - 1, 0) :]
 
 
 class Landmarks:
@@ -127,13 +131,13 @@ class Landmarks:
         is_migrated = before.columns != setting.columns
         loss = find_loss(landmarks, checked, stamps, None if is_migrated else next_id)
         if not (is_migrated or setting == self._doubted):
-            recent = landmarks[max(checked - 1, 0) :]
+            recent = _recent(landmarks, checked)
             self.is_unsure |= any(stamps.get(each.key) != each.stamp for each in recent)
             self._doubted = setting
         if loss and not await self._has_rows_before(loss):
             # The table was emptied, or a dump is still being loaded into it.
-            is_in_use = any(stamps.get(each.key) == each.stamp for each in landmarks)
-            self._keep(*((landmarks, stamps, setting) if is_in_use else ((), {}, before)))
+            if any(stamps.get(each.key) == each.stamp for each in landmarks):  # it is in use again
+                self._keep(landmarks, stamps, setting)
             return None
         self._keep(landmarks, stamps, setting)
         return loss
@@ -143,10 +147,9 @@ class Landmarks:
     ) -> None:
         """Only those of them that still hold. Others may have been added meanwhile."""
         self._setting = setting
-        if landmarks:
-            stale = {e for e in landmarks if stamps.get(e.key) != e.stamp}
-            self._landmarks = [each for each in self._landmarks if each not in stale]
-            self._checked = sum(each in landmarks for each in self._landmarks)
+        stale = {e for e in landmarks if stamps.get(e.key) != e.stamp}
+        self._landmarks = [each for each in self._landmarks if each not in stale]
+        self._checked = sum(each in landmarks for each in self._landmarks)
 
     async def _stamps(self, landmarks: Sequence[Landmark]) -> Mapping[Key, object]:
         width = len(self._source.schema.table.key)

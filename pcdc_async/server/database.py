@@ -229,9 +229,7 @@ class Database:
             return
         self._start_asked = self.failovers, time.monotonic()
         now, uptime = await session.run(query("server_start"))
-        started_at = float(now.rows[0][0]) - float(
-            uptime.rows[0][1] if uptime.rows else now.rows[0][0]
-        )
+        started_at = float(now.rows[0][0]) - float(uptime.rows[0][1]) if uptime.rows else 0.0
         if abs(started_at - self.started_at) > SAME_START:
             self.restarts += bool(self.started_at)
             self.started_at = started_at

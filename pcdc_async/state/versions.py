@@ -12,7 +12,7 @@ from pcdc_async.state.tables import ABSENT, CAPTURES, CaptureTables
 
 T = TypeVar("T")
 
-KEPT_GAPS = 50
+_KEPT_GAPS = 50
 _BLOCK = 100
 _BLOCK_SECONDS = 1.0
 
@@ -81,7 +81,7 @@ class Versions:
         """sql/audits.sql says why the gap is recorded."""
         try:
             block = await self._take(count, 0, self._tables.sql("record_gap", count=count))
-            await self._tables.rows("prune_gaps", kept=KEPT_GAPS)
+            await self._tables.rows("prune_gaps", kept=_KEPT_GAPS)
         except DatabaseError as error:
             if error.code not in ABSENT:
                 raise

@@ -53,11 +53,9 @@ class Repairer:
                 rest, changes, wanted = some.rest, some.changes, some.wanted
                 if not may_delete:
                     changes = changes.at(range(len(changes.rows)))
-                elif not may_remove:
-                    pass
-                elif some.suspects[0].key:
+                elif may_remove and some.suspects[0].key:
                     await self._send(self._deletes(some), version, self.sender.send)
-                else:  # a note needs the source's key, and the ledger has no entry to correct
+                elif may_remove:  # a note needs the source's key, and the ledger has no entry
                     await self._send(self._deletes(some), first_version, self.delivery.send)
                 await self._send(changes, version, self.sender.send)
                 found = await self.copy.differences(self.original.scope(), wanted)

@@ -118,13 +118,8 @@ class BucketRig(ParquetRig):
                     Path(name, Path(path).name).write_bytes(file.read())
             return present_state(name, key_of(Path(name))).to_pylist()
 
-    @contextlib.contextmanager
     def outage(self):
-        self.server.kill()
-        try:
-            yield
-        finally:
-            self.server.start()
+        return self.server.down()
 
     @contextlib.contextmanager
     def refusing(self):

@@ -43,13 +43,8 @@ class PostgresRig(Rig):
             f"INSERT INTO {table} VALUES (1000)",
         )
 
-    @contextlib.contextmanager
     def outage(self):
-        self.server.kill()
-        try:
-            yield
-        finally:
-            self.server.start()
+        return self.server.down()
 
     @contextlib.contextmanager
     def refusing(self):

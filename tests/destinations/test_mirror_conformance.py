@@ -39,13 +39,9 @@ class MirrorRig(Rig):
 
     @contextlib.contextmanager
     def outage(self):
-        server = self.db.server
-        server.kill()
-        try:
+        with self.db.server.down():
             yield
-        finally:
-            server.start()
-            self.db = Client(server, self.db.name)
+        self.db = Client(self.db.server, self.db.name)
 
     @contextlib.contextmanager
     def refusing(self):

@@ -32,13 +32,8 @@ class SearchRig(Rig):
     def make_foreign(self, table):
         self.server("PUT", f"/{self.prefix}{table}/_doc/1000", {"id": 1000, "v": 0})
 
-    @contextlib.contextmanager
     def outage(self):
-        self.server.kill()
-        try:
-            yield
-        finally:
-            self.server.start()
+        return self.server.down()
 
     @contextlib.contextmanager
     def refusing(self):
