@@ -12,6 +12,7 @@ import time
 
 from tests.benchmarks import (
     comparing,
+    distance,
     first_load,
     formats,
     idle,
@@ -39,6 +40,8 @@ MEASURES = {
     "scattered-load": first_load.measure_scattered,
     "formats": formats.measure,
     "latency": latency.measure,
+    "round-trips": distance.measure_round_trips,
+    "distant-tables": distance.measure_tables,
     "source-share": source_share.measure,
     "idle": idle.measure,
     "many-tables": many_tables.measure,

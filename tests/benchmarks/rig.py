@@ -41,8 +41,8 @@ class Rig(contextlib.ExitStack):
     def wants(self, contender):
         return contender not in self.options.without
 
-    def url(self, database):
-        return f"mysql://{USER}@127.0.0.1:{self.server.port}/{database}"
+    def url(self, database, port=None):
+        return f"mysql://{USER}@127.0.0.1:{port or self.server.port}/{database}"
 
     def orders(self, rows, scattered=0):
         """The name of a database whose `orders` has that many rows. It is filled only once."""
@@ -80,10 +80,10 @@ class Rig(contextlib.ExitStack):
         with tempfile.TemporaryDirectory(dir=self.server.directory) as path, self.database("state"):
             yield Path(path)
 
-    def daemon(self, folder, database, *captures, fast=True, **settings):
+    def daemon(self, folder, database, *captures, fast=True, port=None, **settings):
         """Our command. Unless told otherwise, it sends `orders` to changes.jsonl in the folder."""
         usual = {"table": "orders", "handler": "jsonl", "options": {"path": "changes.jsonl"}}
-        settings["mysql"] = {"url": self.url(database), "state_database": "state"}
+        settings["mysql"] = {"url": self.url(database, port), "state_database": "state"}
         settings["capture"] = [usual | capture for capture in captures or [{}]]
         config = folder / "pcdc.toml"
         config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))

@@ -48,7 +48,7 @@ def measure(rig):
             report.reading(name, report.spread([run[name] for run in beside], ".3g"))
     shares = [run["share"] for run in beside]
     found = report.spread(shares, ".2%")
-    report.target("share of the server's statement CPU", found, "under 2%", median(shares) < 0.02)
+    report.target("share of the server's statement CPU", found, "under 1%", median(shares) < 0.01)
 
 
 def _sysbench(rig, *arguments):

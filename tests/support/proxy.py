@@ -65,6 +65,17 @@ class Balancer(Proxy):
         return self.ports[(self.connections - 1) % len(self.ports)]
 
 
+class DistantProxy(Proxy):
+    """Adds that many seconds to each round trip."""
+
+    def __init__(self, port, round_trip):
+        super().__init__(port)
+        self.round_trip = round_trip
+
+    async def _forward(self, reader, writer, server, self_closing):
+        await pump_late(reader, server, self.round_trip)
+
+
 class SplittingProxy(Proxy):
     """Sends the queries that `is_read` picks to a second server. Needs an empty password."""
 
@@ -100,3 +111,21 @@ async def pump(reader, writer):
     with contextlib.suppress(OSError), contextlib.closing(writer):
         while data := await reader.read(65536):
             writer.write(data)
+
+
+async def pump_late(reader, writer, seconds):
+    """Each piece is late by the same time, however many are under way."""
+    pieces, now = asyncio.Queue(), asyncio.get_running_loop().time
+
+    async def read():
+        with contextlib.suppress(OSError):
+            while data := await reader.read(2**20):
+                pieces.put_nowait((now() + seconds, data))
+        pieces.put_nowait(None)
+
+    reading = asyncio.create_task(read())
+    with contextlib.closing(writer), contextlib.ExitStack() as ending:
+        ending.callback(reading.cancel)
+        while piece := await pieces.get():
+            await asyncio.sleep(piece[0] - now())
+            writer.write(piece[1])
