@@ -7,7 +7,9 @@
 --
 -- `claim` is drawn at random for each term, so a worker that has lost its lease matches no row.
 -- `attempted_since` says for how long workers have tried to get past the stored position.
--- Each step is one autocommitted statement: a frozen process can hold no lock that others need.
+-- Each step is sent whole, in one packet: a frozen process can hold no lock that others need.
+-- A claim shares its transaction with taking versions, and with the append of a new partition.
+-- `row` finds a partition by its id, or by its place in its track while we do not know the id.
 -- A range of the ledger has the same columns, and shares `renew`, `fail` and `release`.
 
 -- name: is_free
@@ -18,8 +20,13 @@
 UPDATE {progress}
 SET worker_id = {worker_id}, node = {node}, claim = {claim}, updated_at = UTC_TIMESTAMP(6),
   lock_expire_time = UTC_TIMESTAMP(6) + INTERVAL {micros} MICROSECOND {claim_1_1}
-WHERE id = {id} AND is_complete = {is_complete} AND {is_free} AND NOT {given_up};
-SELECT {partition_columns} FROM {progress} WHERE id = {id}
+WHERE {row} AND is_complete = {is_complete} AND {is_free} AND NOT {given_up}
+
+-- name: is_claimed
+EXISTS (SELECT 1 FROM {progress} WHERE {row} AND claim = {claim})
+
+-- name: claimed_partition
+SELECT id, {partition_columns} FROM {progress} WHERE {row} AND claim = {claim}
 
 -- name: held_elsewhere
 -- `ordered` claims, then asks this. Of two racing nodes at least one sees the other, and gives way.
@@ -56,7 +63,7 @@ WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
 UPDATE {leased}
 SET claim = NULL, lock_expire_time = LEAST(created_at, UTC_TIMESTAMP(6)), updated_at = UTC_TIMESTAMP(6),
   last_error = IF(error_counter = 0, {error}, last_error) {release_1_1}
-WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim}
+WHERE {row} AND worker_id = {worker_id} AND claim = {claim}
 
 -- These parts are left out while the table has format 1.
 

@@ -29,7 +29,7 @@ COMMIT
 UPDATE {ledgers}
 SET doubted_version = IF(noted_version = @pcdc_last, doubted_version, @pcdc_last + 1),
   noted_version = LAST_INSERT_ID()
-WHERE capture = {capture} AND @pcdc_last >= {known};
+WHERE capture = {capture} AND @pcdc_last >= {known} AND {condition};
 SELECT doubted_version, load_version, skips_old_rows FROM {ledgers} WHERE capture = {capture}
 
 -- name: load_again

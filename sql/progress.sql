@@ -17,7 +17,7 @@ UPDATE {captures} SET source = {source} WHERE capture = {capture}
 -- Gives the last of `count` versions, all above the old floor. It matches no row if the floor has gone back.
 UPDATE {captures}
 SET version = LAST_INSERT_ID(GREATEST(version + {count}, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))))
-WHERE capture = {capture} AND version >= {known}
+WHERE capture = {capture} AND version >= {known} AND {condition}
 
 -- name: partition_columns
 track, lower_boundary, upper_boundary, stamp_type, error_counter, processed_qty,

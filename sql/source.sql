@@ -3,12 +3,16 @@
 -- name: whoami
 SELECT CONCAT_WS('/', @@hostname, @@port, @@server_id /*!50700 , @@server_uuid */ /*M! , @@datadir */)
 
+-- name: proof
+-- It ends each request. `token` tells its result from those of the request.
+SELECT {mark} {server}, {token}
+
 -- name: server_start
 SELECT {mark} UNIX_TIMESTAMP();
 SHOW GLOBAL STATUS LIKE 'Uptime'
 
 -- name: clock
-SELECT UTC_TIMESTAMP(6), {server_offset}
+SELECT {mark} UTC_TIMESTAMP(6), {server_offset}
 
 -- name: server_offset
 TIMESTAMPDIFF(SECOND, {utc}, CONVERT_TZ({utc}, '+00:00', @@global.time_zone))

@@ -121,7 +121,7 @@ FROM {controls} WHERE capture = {pattern} AND names IS NOT NULL
 
 -- name: sqlite_next_version
 UPDATE {captures} SET version = GREATEST(version + {count}, UTC_TIMESTAMP(6))
-WHERE capture = {capture} AND version >= {known} RETURNING version INTO @insert_id
+WHERE capture = {capture} AND version >= {known} AND {condition} RETURNING version INTO @insert_id
 
 -- name: sqlite_birth
 -- A file cannot tell that it is a copy.

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from pymysql.constants import CLIENT
+from pymysql.err import MySQLError
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql.failures import ReplyTooLarge
@@ -47,6 +48,8 @@ class Driver(ABC):
     """A driver raises its library's errors and has no deadline. `Session` deals with both."""
 
     _connection: Any = None
+    results_before_error: Sequence[Result] = ()
+    """After `run` has raised the server's error: those of the statements that had succeeded."""
 
     async def connect(self, settings: MySQLSettings, tls: ssl.SSLContext | None) -> None:
         password = settings.current_password().encode(errors="surrogateescape")
@@ -133,13 +136,19 @@ class Aiomysql(Driver):
         exchange = Exchange(self._connection._reader, self._connection._writer, max_bytes)
         try:
             exchange.send(data)
-            outcomes = await exchange.read()
+            await exchange.read()
+        except MySQLError:
+            self.results_before_error = self._results(exchange)
+            raise
         finally:
             if not exchange.is_complete:  # the next query would read the rest of this reply
                 self._connection.close()
+        return self._results(exchange)
+
+    def _results(self, exchange: Exchange) -> list[Result]:
         return [
             Result(self._stored(rows), matched, insert_id, exchange.received)
-            for rows, matched, insert_id in outcomes
+            for rows, matched, insert_id in exchange.outcomes
         ]
 
     def _stored(self, rows: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:

@@ -41,6 +41,11 @@ class Pool:
         self._idle_timeout = idle_timeout
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a caller would have to wait for a session."""
+        return self._turns.locked()
+
     @contextlib.asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
         """Any exception closes the connection, which also rolls back an open transaction."""

@@ -36,6 +36,8 @@ class Exchange:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, max_bytes: int | None
     ) -> None:
+        self.outcomes: list[Outcome] = []
+        """One for each statement that has been answered."""
         self.received = 0
         """The bytes of the reply so far."""
         self.is_complete = False
@@ -54,8 +56,8 @@ class Exchange:
             )
             self._packets += 1
 
-    async def read(self) -> list[Outcome]:
-        outcomes, has_next = [], True
+    async def read(self) -> None:
+        has_next = True
         while has_next:
             packet = MysqlPacket(await self._payload(), "utf8")
             if packet.is_ok_packet():
@@ -66,9 +68,8 @@ class Exchange:
             else:
                 rows, has_next = await self._result_set(packet.read_length_encoded_integer() or 0)
                 outcome = Outcome(rows, len(rows), 0)
-            outcomes.append(outcome)
+            self.outcomes.append(outcome)
         self.is_complete = True
-        return outcomes
 
     async def _result_set(self, width: int) -> tuple[Sequence[Raw], bool]:
         """Return the rows, and whether the result of another statement follows."""

@@ -29,7 +29,8 @@ WINDOW = 20_000
 """The most index entries that are read at a time, and remembered from one look to the next."""
 
 _LOOKS = 5
-"""In each `look_ahead`. A row needs two, which leaves time for `clock_skew` and the handler."""
+"""In each `look_ahead`. Only every second one searches for busy rows, since that reads the index.
+Such a row needs two searches, which leaves time for the handler."""
 
 _AHEAD = timedelta(minutes=1)
 """A busy row is stamped anew between our reading the clock and our reading the index."""
@@ -62,16 +63,17 @@ class LookAhead:
 
     async def run(self) -> None:
         settings, sealer = self._settings, self._sealer
-        is_failing = False
+        is_failing = may_search = False
         while settings.look_ahead:
             period = max(settings.look_ahead / _LOOKS, settings.throttle)
             await asyncio.sleep(max(period, self._budget.pause))
+            may_search = not may_search
             is_written = self._seen or sealer.activity != self._seen_under[0]
             async with self._health.attempt(settings.name, f"look {sealer.track.kind.value}"):
                 try:
                     if sealer.wait.held_for >= period:
                         await self._deliver_unsealed_rows()
-                    elif is_written and sealer.track == LIVE:
+                    elif may_search and is_written and sealer.track == LIVE:
                         await self._deliver_busy_rows()
                     is_failing = False
                 except HandlerFailed as failure:

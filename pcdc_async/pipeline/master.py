@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from pcdc_async.config import CaptureSettings
 from pcdc_async.pipeline.offers import OfferQueue
-from pcdc_async.runtime.pacing import Timer
+from pcdc_async.runtime.pacing import Timer, wait_for
 from pcdc_async.sealing.load_cutting import LoadCutter
 from pcdc_async.sealing.sealer import Sealer
 from pcdc_async.server.health import Health
@@ -18,6 +18,8 @@ from pcdc_async.state.partitions import DELETES, GiveUp, Head
 from pcdc_async.state.progress import PendingWork, Progress
 
 _PRUNE_EVERY = 60.0
+_POLLS_A_LOOK, _SHORTEST_LOOK, _LONGEST_LOOK = 5, 0.1, 5.0
+"""While our workers get each new partition at once, we seldom look for other work."""
 
 
 @dataclass(kw_only=True)
@@ -46,7 +48,7 @@ class Master:
 
     async def _keep_sealing(self, sealer: Sealer) -> None:
         while True:
-            watch = None
+            watch, began = None, self.timer.ticks
             async with self.health.attempt(self.settings.name, f"seal {sealer.track.kind.value}"):
                 watch = await sealer.poll()
             await sealer.budget.wait()
@@ -54,7 +56,8 @@ class Master:
                 await self.watcher.wait_for_change(self.settings.name, watch)
             else:
                 self.watcher.note_work(self.settings.name)
-                await self.timer.tick()
+                if self.timer.ticks == began:
+                    await self.timer.tick()
 
     async def keep_offering(self) -> None:
         while True:
@@ -63,6 +66,10 @@ class Master:
             async with self.health.attempt(self.settings.name, "offer"):
                 work = await self.progress.pending(self._enough, self.give_up)
                 self._offer(work)
+            if self.queue.has_handed_over:
+                self.queue.has_handed_over = False
+                pause = min(max(_POLLS_A_LOOK * self.timer.interval, _SHORTEST_LOOK), _LONGEST_LOOK)
+                await wait_for(self.queue.wanted, pause)
             if work and not (work.any_unfinished or work.uncut):
                 await self.watcher.wait_for_change(
                     self.settings.name, work.watch, self.queue.wanted

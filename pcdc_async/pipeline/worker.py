@@ -20,8 +20,9 @@ from pcdc_async.server.health import Health
 from pcdc_async.source.keys import Key
 from pcdc_async.source.keyset import Position
 from pcdc_async.source.source import ChangeSource, Page
-from pcdc_async.state.lease import Lease, LeaseLost, Leases
+from pcdc_async.state.lease import Lease, LeaseLost, Leases, NewLease
 from pcdc_async.state.partitions import FIRST_LOAD, Offer, Partition, Track
+from pcdc_async.state.progress import NewPartition
 from pcdc_async.state.versions import Versions
 
 log = structlog.get_logger()
@@ -58,7 +59,7 @@ class Worker:
                 finally:
                     self.is_busy = False
 
-    async def _work(self, offer: Offer) -> None:
+    async def _work(self, offer: Offer | NewPartition) -> None:
         with self.pages.room(self.settings.name) as room:
             while offer.track.is_load and not room.ask():
                 if self.stopping.is_set():
@@ -68,24 +69,30 @@ class Worker:
                     await self._work(live)
             await self._claim_and_deliver(offer, room)
 
-    async def _claim_and_deliver(self, offer: Offer, room: Room) -> None:
-        lease = self.leases.on(offer.id)
+    async def _claim_and_deliver(self, offer: Offer | NewPartition, room: Room) -> None:
+        versions = self.versions.for_partition()
+        if isinstance(offer, NewPartition):
+            lease: Lease = NewLease(self.leases, offer, versions)
+        else:
+            lease = self.leases.on(offer.id, versions=versions)
         try:
             async with lease.claimed() as partition:
                 if partition:
-                    await self._deliver_or_fail(lease, partition, offer, room)
+                    await self._deliver_or_fail(lease, partition, versions, room)
                 elif self.settings.ordered:
                     return  # if we asked for more, the same offer would come straight back
         except LeaseLost:
-            log.warning("the lease was lost", capture=self.settings.name, partition=offer.id)
-        if self.queue.empty() or self.settings.ordered or offer.track.is_load:
+            log.warning("the lease was lost", capture=self.settings.name, partition=lease.id)
+        if isinstance(offer, Offer) and (
+            self.queue.empty() or self.settings.ordered or offer.track.is_load
+        ):
             self.queue.wanted.set()
 
     async def _deliver_or_fail(
-        self, lease: Lease, partition: Partition, offer: Offer, room: Room
+        self, lease: Lease, partition: Partition, versions: Versions, room: Room
     ) -> None:
         try:
-            return await self._deliver_pages(lease, partition, room)
+            return await self._deliver_pages(lease, partition, versions, room)
         except HandlerFailed as failure:
             stored, logged, place = str(failure), failure.redacted, failure.place
         except DatabaseError as error:
@@ -95,16 +102,18 @@ class Worker:
         log.error(
             "the partition has failed",
             capture=self.settings.name,
-            partition=offer.id,
+            partition=lease.id,
             error=logged,
             at=place,
             retry_in=self.settings.retry_delay,
         )
         await lease.fail(stored)
 
-    async def _deliver_pages(self, lease: Lease, partition: Partition, room: Room) -> None:
+    async def _deliver_pages(
+        self, lease: Lease, partition: Partition, versions: Versions, room: Room
+    ) -> None:
         source = self.source_of(partition.track)
-        read = partial(self._read_page, source, partition, room, self.versions.for_partition())
+        read = partial(self._read_page, source, partition, room, versions)
         position = partition.position(source.schema.table)
         processed, failures = partition.processed, partition.failures
         # From "now" there are no old rows, but a large first burst of writes takes that track too.

@@ -18,9 +18,14 @@ class Timer:
         self.interval = interval
         self._phase = random.uniform(0, interval)  # processes on one host should not collide
 
-    async def tick(self, or_sooner: asyncio.Event | None = None) -> None:
+    @property
+    def ticks(self) -> int:
+        """It rises by one with each tick."""
         # A timer may fire a millisecond early, which must not count as a tick of its own.
-        delay = self.interval - (time.monotonic() + self._phase + 0.002) % self.interval + 0.002
+        return int((time.monotonic() + self._phase + 0.002) // self.interval)
+
+    async def tick(self, or_sooner: asyncio.Event | None = None) -> None:
+        delay = (self.ticks + 1) * self.interval - self._phase - time.monotonic()
         await (wait_for(or_sooner, delay) if or_sooner else asyncio.sleep(delay))
 
 

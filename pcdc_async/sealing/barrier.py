@@ -39,18 +39,19 @@ class Barrier:
         if self._allowed:
             await self._first_sample()
 
-    async def wait(self, table: TableName, on_held: Callable[[Blocker], None]) -> None:
+    async def wait(self, table: TableName, on_held: Callable[[Blocker], None]) -> Sample | None:
+        """Returns a sample after which it has waited for nothing, if it has one."""
         self._tables[table] += 1
         try:
-            await self._wait(table, on_held)
+            return await self._wait(table, on_held)
         finally:
             self._tables -= Counter([table])
 
-    async def _wait(self, table: TableName, on_held: Callable[[Blocker], None]) -> None:
+    async def _wait(self, table: TableName, on_held: Callable[[Blocker], None]) -> Sample | None:
         while self._allowed:
             probe, sample = await self._first_sample()
             try:
-                await self._wait_for_blockers(probe, sample, table, on_held)
+                sample = await self._wait_for_blockers(probe, sample, table, on_held)
             except Blind as blind:
                 self._note_blind(probe, blind)
                 continue
@@ -60,11 +61,13 @@ class Barrier:
                     other = self._transactions
                     await self._wait_for_blockers(other, await other.sample(), table, on_held)
                 self._may_have_missed_locks = False
-            return
+                return None
+            return sample
+        return None
 
     async def _wait_for_blockers(
         self, probe: Probe, sample: Sample, table: TableName, on_held: Callable[[Blocker], None]
-    ) -> None:
+    ) -> Sample:
         # The order matters. A statement has its stamp before it has its lock, and a prepared
         # transaction gives up its lock before it commits.
         steps: list[Callable[[Sample], Blockers]] = [
@@ -92,6 +95,7 @@ class Barrier:
                     }
         finally:
             self._logged -= logged
+        return sample
 
     async def _first_sample(self) -> tuple[Probe, Sample]:
         for probe in self._allowed:
@@ -153,10 +157,11 @@ class OptionalBarrier(Barrier):
         with self._unless_blind():
             await super().prove()
 
-    async def wait(self, table: TableName, on_held: Callable[[Blocker], None]) -> None:
+    async def wait(self, table: TableName, on_held: Callable[[Blocker], None]) -> Sample | None:
         if not self._blind_since or time.monotonic() > self._blind_since + _RECONSIDER_AFTER:
             with self._unless_blind():
-                await super().wait(table, on_held)
+                return await super().wait(table, on_held)
+        return None
 
     @contextlib.contextmanager
     def _unless_blind(self) -> Iterator[None]:

@@ -27,11 +27,11 @@ class BarrierWait:
         """False if the seal is void, because the clock or the server has changed since `now`."""
         began = time.monotonic()
         self._held_since = self._held_since or began
-        await self._barrier.wait(self._table, self._note)
+        sample = await self._barrier.wait(self._table, self._note)
         self._seconds.observe(time.monotonic() - began)
         self.was_held = self.blocker is not None
         self.clear()
-        later = await self._clock.read()
+        later = await self._clock.confirm(sample.clock if sample else None)
         return (later.failovers, later.stepped_back) == (now.failovers, now.stepped_back)
 
     def clear(self) -> None:

@@ -1,6 +1,6 @@
 """Turning sealed stamps into partitions of about `partition_rows` rows."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -8,7 +8,9 @@ from pcdc_async.config import CaptureSettings
 from pcdc_async.source.source import ChangeSource
 from pcdc_async.source.stamps import BEGINNING, Span, StampType
 from pcdc_async.state.partitions import FIRST_LOAD, LIVE, Head, NewRow
-from pcdc_async.state.progress import Progress
+
+Append = Callable[[Sequence[NewRow], Head], Awaitable[bool]]
+"""Stores rows after that head and sees that they are worked on, unless the head has moved."""
 
 
 def next_bound(stamp_type: StampType, last_of_a_full_one: str | None, goal: datetime) -> datetime:
@@ -36,7 +38,8 @@ class Cutter:
 
     settings: CaptureSettings
     source: ChangeSource
-    progress: Progress
+    append: Append
+    can_store_keys: bool
 
     async def is_first_load(self, head: Head, sealed: Span) -> bool:
         """Whether this is the first seal of rows that are older than the capture."""
@@ -56,11 +59,15 @@ class Cutter:
         if is_full and (head.track, head.seq) == (LIVE, 0) and not self.settings.ordered:
             # A long first load gets a track of its own, so that live changes do not wait for it.
             load = replace(as_of, track=FIRST_LOAD, upper=sealed.lower, goal=sealed.upper)
-            if sealed.lower <= BEGINNING and self.progress.can_store_keys:
+            if sealed.lower <= BEGINNING and self.can_store_keys:
                 await self.source.schema.refresh()  # for its estimate of the rows
                 load = load.by_key(self.source.schema.table)
             return await self._append([load.origin(), as_of.jump(sealed.upper)], head)
         return await self._append([row], head)
+
+    async def cut_small(self, head: Head, as_of: Head, sealed: Span) -> Head | None:
+        """One partition of all of `sealed`, which is known to have few rows."""
+        return await self._append([as_of.partition(sealed)], head)
 
     async def cut_outside(
         self, head: Head, as_of: Head, spans: Sequence[Span], boundary: datetime
@@ -72,4 +79,4 @@ class Cutter:
         return await self._append([*rows, rows[-1].head.jump(boundary)], head)
 
     async def _append(self, rows: Sequence[NewRow], head: Head) -> Head | None:
-        return rows[-1].head if await self.progress.append(rows, after=head) else None
+        return rows[-1].head if await self.append(rows, head) else None

@@ -16,6 +16,7 @@ from pcdc_async.runtime.pacing import SharedCall
 from pcdc_async.sealing.barrier import Barrier, OptionalBarrier
 from pcdc_async.sealing.primary import Primary
 from pcdc_async.sealing.samples import Blind, Blocker, Blockers, Sample
+from pcdc_async.server.clock import Glance, with_glance
 from pcdc_async.server.database import Database
 from pcdc_async.source.table import TableName
 
@@ -43,9 +44,9 @@ class _ServerProbe:
     async def _sample(self) -> Sample:
         raise NotImplementedError
 
-    async def _run(self, sql: str, grants: str) -> list[Result]:
+    async def _run(self, sql: str, grants: str) -> tuple[list[Result], Glance]:
         try:
-            return await self._primary.run(sql)
+            return await with_glance(self._database, self._primary.run, sql)
         except DatabaseError as error:
             if error.transient or error.code == Code.CANNOT_CONVERT:
                 raise
@@ -70,7 +71,7 @@ class Locks(_ServerProbe):
         writers: dict[TableName, Blockers] = {table: {} for table in self._tables}
         names = [(table.database, table.name) for table in writers] or [("", "")]
         each = (query("captured_table", database=database, name=name) for database, name in names)
-        statements, locks, prepared, proof = await self._run(
+        (statements, locks, prepared, proof), clock = await self._run(
             _sample_sql("locks_sample", tables=Sql(" UNION ALL ".join(each))),
             f"GRANT SELECT ON performance_schema.* TO {account}; "
             f"GRANT XA_RECOVER_ADMIN ON *.* TO {account};",
@@ -83,6 +84,7 @@ class Locks(_ServerProbe):
             {row[:2]: Blocker("statement", *row[2:]) for row in statements.rows},
             writers.__getitem__,
             {row: Blocker(f"prepared XA transaction {row[3]}") for row in prepared.rows},
+            clock,
         )
 
 
@@ -116,7 +118,7 @@ class Transactions(_ServerProbe):
 
     async def _try_sample(self) -> Sample | None:
         asked = time.monotonic()
-        statements, _, transactions, _ = await self._run(
+        (statements, _, transactions, _), clock = await self._run(
             _sample_sql("transactions_sample", nonce=secrets.token_hex(8)),
             f"GRANT PROCESS ON *.* TO {self._database.account};",
         )
@@ -135,7 +137,7 @@ class Transactions(_ServerProbe):
         for id, user, age in statements.rows:
             began = None if self._database.is_mariadb else (asked - age - 1.1, answered - age + 1.1)
             running[id] = Blocker("statement", id, user, age, began, by_connection.get(id))
-        return Sample(running, lambda _: writers, {})
+        return Sample(running, lambda _: writers, {}, clock)
 
 
 def _sample_sql(name: str, **values: object) -> Sql:

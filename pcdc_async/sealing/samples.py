@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Protocol
 
+from pcdc_async.server.clock import Glance
 from pcdc_async.source.table import TableName
 
 
@@ -50,6 +51,7 @@ class Sample:
     statements: Blockers
     writers: Callable[[TableName], Blockers]
     prepared: Blockers
+    clock: Glance | None = None
 
 
 class Probe(Protocol):

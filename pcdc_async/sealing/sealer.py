@@ -16,7 +16,7 @@ from pcdc_async.sealing.barrier import Barrier
 from pcdc_async.sealing.barrier_wait import BarrierWait
 from pcdc_async.sealing.clock_follower import ClockFollower
 from pcdc_async.sealing.clock_steps import StepBack
-from pcdc_async.sealing.cutting import Cutter
+from pcdc_async.sealing.cutting import Append, Cutter
 from pcdc_async.sealing.stamp_warnings import StampWarnings
 from pcdc_async.server.clock import Clock, Reading
 from pcdc_async.server.watcher import Watch
@@ -31,6 +31,8 @@ log = structlog.get_logger()
 _FAILURES_BEFORE_SLOWING = 8
 _SHARE_OF_A_CORE = 0.04
 _SLOW_SNAPSHOT = 0.02
+_FEW_ROWS = 5000
+"""Each poll passes up to so many index entries, to save a query for the size of a partition."""
 _AHEAD = timedelta(seconds=2)
 """A stamp that is further ahead of the clock is in the future."""
 
@@ -48,7 +50,8 @@ class Sealer:
         clock: Clock,
         barrier: Barrier,
         handler_failures: Callable[[], int],
-        on_cut: Callable[[], None],
+        append: Append,
+        on_waiting: Callable[[], None],
     ) -> None:
         self.track = track
         self.source = source
@@ -63,8 +66,8 @@ class Sealer:
         self.budget = source.stamps.new_budget("polls", _SHARE_OF_A_CORE)
         self._settings, self._progress, self._clock = settings, progress, clock
         self._barrier = barrier
-        self._handler_failures, self._on_cut = handler_failures, on_cut
-        self._cutter = Cutter(settings, source, progress)
+        self._handler_failures, self._on_waiting = handler_failures, on_waiting
+        self._cutter = Cutter(settings, source, append, progress.can_store_keys)
         self._warnings = StampWarnings(source, settings)
         self._applied = AppliedHorizon()
 
@@ -72,7 +75,7 @@ class Sealer:
         """Seal and cut what can be. If there is nothing to wait for, says what to watch."""
         self.is_caught_up = False
         # The head is read first: if another node moves it during this poll, our cut is refused.
-        head, now = await self._head(), await self._clock.read()
+        head, now = await self._head_and_clock()
         stamp_type, zone = self.source.schema.table.stamp_type, self.source.schema.zone
         self.boundary = boundary = stamp_type.widen(Span(head.upper), head.stamp_type).lower
         as_of = replace(
@@ -91,7 +94,9 @@ class Sealer:
         horizon = self.follower.stamp_clock.horizon(now)
         # Any seal below the horizon is safe behind the barrier, even one for an uncommitted row.
         uncommitted = not eagerly and self._barrier.guarantee != "none"
-        seen = await self.source.stamps.snapshot(boundary, horizon, self.budget, uncommitted)
+        may_cut = eagerly or self._is_worth_cutting(head, now)
+        few = min(_FEW_ROWS, self._settings.partition_rows) if may_cut and not eagerly else 0
+        seen = await self.source.stamps.snapshot(boundary, horizon, self.budget, uncommitted, few)
         is_quiet = not self._has_unsealed_rows(seen, now)
         if is_quiet:
             # An ALTER between DATETIME and TIMESTAMP can put new rows hours from the boundary,
@@ -109,14 +114,15 @@ class Sealer:
         again = await self.follower.stored_early(head, boundary, now)
         has_rows = seal > boundary or any([await self.source.stamps.stamp(s) for s in again])
         self.is_caught_up = not has_rows
-        if not (has_rows and (eagerly or self._is_worth_cutting(head, now))):
+        if not (has_rows and may_cut):
             self.wait.clear()
         elif await self.wait.passes(now):
             if uncommitted and self.wait.was_held:  # the write may have been rolled back
                 newest = await self.source.stamps.stamp(Span(boundary, seal), backwards=True)
                 seal = min(stamp_type.after(newest), seal) if newest else boundary
                 self._warnings.forget_stamps_after(newest or str(boundary))
-            await self._cut(head, as_of, Span(boundary, seal), again, count=eagerly)
+            await self._cut(head, as_of, Span(boundary, seal), again, eagerly, seen.has_few)
+        await self._warnings.count_unstamped()
 
         # Idle captures share one query, so a slow one would delay all of them.
         if (
@@ -139,7 +145,7 @@ class Sealer:
         return horizon if has_rows else boundary
 
     async def _cut(
-        self, head: Head, as_of: Head, sealed: Span, again: list[Span], count: bool
+        self, head: Head, as_of: Head, sealed: Span, again: list[Span], count: bool, is_small: bool
     ) -> None:
         assert sealed.upper
         lower = sealed.lower
@@ -148,13 +154,14 @@ class Sealer:
         while again or lower < sealed.upper:
             if again:
                 cut, again = await self._cutter.cut_outside(head, as_of, again, lower), []
+            elif is_small and head.seq > 0:
+                cut = await self._cutter.cut_small(head, as_of, Span(lower, sealed.upper))
             else:
                 cut = await self._cutter.cut_live(head, as_of, Span(lower, sealed.upper), count)
             if not cut:
                 return
             head = as_of = cut
             self.boundary = lower = cut.upper
-            self._on_cut()
         self.is_caught_up = True
 
     async def _lower_the_boundary(
@@ -167,7 +174,6 @@ class Sealer:
             if await self._cutter.cut_outside(head, as_of, [step.closing], step.boundary):
                 log.warning("the clock has gone back", capture=self._settings.name, by=str(step.by))
                 self.follower.accept(now)
-                self._on_cut()
             self._warnings.highest_true_stamp = step.closing.upper
 
     def _is_worth_cutting(self, head: Head, now: Reading) -> bool:
@@ -188,7 +194,10 @@ class Sealer:
         first = self.source.schema.table.stamp_type.after(seen.first_unsealed)
         return first - _AHEAD <= now.local(self.source.schema.zone)
 
-    async def _head(self) -> Head:
-        if head := (await self._progress.heads()).get(self.track):
-            return head
+    async def _head_and_clock(self) -> tuple[Head, Reading]:
+        heads, glance = await self._progress.heads_and_clock()
+        if head := heads.get(self.track):
+            if head.has_waiting:  # perhaps another node has cut it, and has no free worker
+                self._on_waiting()
+            return head, await self._clock.confirm(glance)
         raise SetupError(f"{self._progress.name} was emptied: restart to begin anew")

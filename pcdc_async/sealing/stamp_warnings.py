@@ -62,6 +62,9 @@ class StampWarnings:
                     capture=name,
                     hours_old=round(age / timedelta(hours=1), 1),
                 )
+
+    async def count_unstamped(self) -> None:
+        """If that is due."""
         if (began := time.monotonic()) >= self._next_count:
             await self._count_unstamped()
             took = time.monotonic() - began  # long, if an open transaction has written many

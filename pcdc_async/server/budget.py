@@ -48,9 +48,12 @@ class Budget:
     @classmethod
     def of_table(cls, database: Database, purpose: Purpose, share: float, table: Sql) -> Self:
         async def run_timed(sql: str) -> tuple[float, list[Result]]:
-            return timed_results(await database.run(purpose, timed_sql(sql), table=table))
+            is_small = purpose == "polls" and not budget.excess
+            results = await database.run(purpose, timed_sql(sql), table=table, is_small=is_small)
+            return timed_results(results)
 
-        return cls(run_timed, share, database.settings.query_timeout)
+        budget = cls(run_timed, share, database.settings.query_timeout)
+        return budget
 
     @property
     def pause(self) -> float:

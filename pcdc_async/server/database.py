@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from pcdc_async.mysql.pool import Pool, Session
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, literal
 from pcdc_async.server.locked_tables import LockedTables, trial_sql
+from pcdc_async.server.packets import PacketQueue, Request, packet_of, replies_in
 
 log = structlog.get_logger()
 
@@ -49,6 +51,7 @@ class Database:
             "pages": Pool(settings, workers + 1, lock_wait=1, fast=True),
             "trials": Pool(settings, 1, lock_wait=2),
         }
+        self._queues = {p: PacketQueue(partial(self._send, p)) for p in self._pools}
         self.locked = LockedTables(self._is_in_time)
         self._whoami = query("whoami")
         self._server_of: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
@@ -102,58 +105,92 @@ class Database:
         max_bytes: int | None = None,
         table: Sql | None = None,
         only_on: str | None = None,
+        is_small: bool = False,
     ) -> list[Result]:
         """A result for each statement. With `table`, which they read, they take no connection
-        while that is locked. With `only_on`, they are not sent to another server than that."""
+        while that is locked. With `only_on`, they are not sent to another server than that.
+        `is_small` says that they are quick and return little, and so may share a packet."""
         if table and self.locked.has_others(table):
-            packet = f"{trial_sql(table)};\n{sql}"
+            request = Request(f"{trial_sql(table)};\n{sql}", table, only_on)
             with contextlib.suppress(_TrialFailed):
-                return (await self._run(purpose, packet, timeout, max_bytes, table, only_on))[1:]
+                return (await self._run(purpose, request, timeout, max_bytes, is_small))[1:]
             await self.locked.until_open(table)
-        return await self._run(purpose, sql, timeout, max_bytes, only_on=only_on)
+        return await self._run(purpose, Request(sql, None, only_on), timeout, max_bytes, is_small)
 
     async def _is_in_time(self, trial: str) -> bool:
         with contextlib.suppress(_TrialFailed):
-            return bool(await self._run("trials", trial, None, None, tried=Sql("")))
+            return bool(await self._run("trials", Request(trial, tried=Sql(""))))
         return False
 
     async def _run(
         self,
         purpose: Purpose,
-        sql: str,
-        timeout: float | None,
-        max_bytes: int | None,
-        tried: Sql | None = None,
-        only_on: str | None = None,
+        request: Request,
+        timeout: float | None = None,
+        max_bytes: int | None = None,
+        is_small: bool = False,
     ) -> list[Result]:
-        """The statements share a packet with a question for the server's name, which no proxy can
-        send anywhere else, so even an empty page proves where it was read.
+        if is_small and self._pools[purpose].is_busy:
+            await self._queues[purpose].run(request)
+        else:
+            await self._send(purpose, lambda: [request], timeout, max_bytes)
+        return request.results()
 
-        `tried` is the table whose trial is the first statement.
-        """
+    async def _send(
+        self,
+        purpose: Purpose,
+        take: Callable[[], list[Request]],
+        timeout: float | None = None,
+        max_bytes: int | None = None,
+    ) -> None:
+        """Run some requests in one packet. An error that is raised concerns them all."""
         try:
-            async with self._session(purpose, only_on) as session:
-                deadline = time.monotonic() + (timeout or self.settings.query_timeout)
-                try:
-                    if tried not in self.locked:
-                        *results, proof = await session.run(
-                            f"{sql};\n{self._whoami}", timeout=timeout, max_bytes=max_bytes
-                        )
-                        self._check_server(session, proof.rows[0][0])
-                        return results
-                except DatabaseError as error:
-                    is_early = error.timed_out and time.monotonic() < deadline
-                    if tried is None or not (is_early and error.is_from_server):
-                        raise
-            raise _TrialFailed  # out here, so that the connection stays open
+            async with self._session(purpose) as session:
+                requests = take()
+                for request in requests:
+                    if request.only_on not in (None, self._server_of[session]):
+                        raise self.failover_error()
+                    if request.tried in self.locked:
+                        request.outcome = _TrialFailed()
+                if requests := [request for request in requests if not request.outcome]:
+                    await self._exchange(session, requests, timeout, max_bytes)
         except DatabaseError as error:
             if error.code == Code.CONNECTION_LOST:
                 self.close()  # the others are likely dead too, and each would wait out a deadline
             raise
 
+    async def _exchange(
+        self,
+        session: Session,
+        requests: Sequence[Request],
+        timeout: float | None,
+        max_bytes: int | None,
+    ) -> None:
+        """The server's error is that of one request, and those after it do not run."""
+        deadline, failure = time.monotonic() + (timeout or self.settings.query_timeout), None
+        try:
+            results = await session.run(packet_of(requests), timeout=timeout, max_bytes=max_bytes)
+        except DatabaseError as error:
+            if not error.is_from_server or time.monotonic() >= deadline:
+                raise
+            results, failure = list(session.driver.results_before_error), error
+        replies = list(replies_in(results))
+        for request, (own, server) in zip(requests, replies, strict=False):
+            self._check_server(session, server)
+            request.outcome = own
+        if failure:
+            failed = requests[len(replies)]
+            if failure.timed_out and failed.tried is not None:
+                failed.outcome = _TrialFailed()
+            else:
+                failed.outcome = failure
+                session.driver.close()  # which rolls back an open transaction
+
     async def define(self, sql: str, only_on: str | None = None) -> None:
         """Run DDL, last in its packet: MySQL would keep a `;` as part of a trigger's body."""
-        async with self._session("state", only_on) as session:
+        async with self._session("state") as session:
+            if only_on not in (None, self._server_of[session]):
+                raise self.failover_error()
             await session.run(sql, timeout=_DDL_TIMEOUT)
 
     async def rows(
@@ -199,7 +236,7 @@ class Database:
             raise self.failover_error()
 
     @contextlib.asynccontextmanager
-    async def _session(self, purpose: Purpose, only_on: str | None) -> AsyncIterator[Session]:
+    async def _session(self, purpose: Purpose) -> AsyncIterator[Session]:
         others = Counter[str]()
         while True:
             async with self._pools[purpose].session() as session:
@@ -218,8 +255,6 @@ class Database:
                     self._turn_to(server)
                 if is_new and self.follows_restarts:
                     await self._note_start(session)
-                if only_on not in (None, server):
-                    raise self.failover_error()
                 yield session
                 return
 

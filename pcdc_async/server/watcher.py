@@ -6,11 +6,10 @@ the server's statistics show a write. Each also wakes now and then, since those 
 """
 
 import asyncio
-import contextlib
 import random
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +25,7 @@ from pcdc_async.server.health import Health
 
 _FEW_CAPTURES = 32
 _BUSY_FOR = 5.0
+_CLOCK_EVERY = 0.5
 _LONGEST_WAIT, _WAIT_A_CAPTURE = 90.0, 1.0
 _LOOPS_A_QUERY = 100
 _SLOW_SECONDS, _SLOW_SECONDS_A_LOOP = 0.05, 0.001
@@ -61,6 +61,7 @@ class Watcher:
         self._database, self._clock, self._timer, self._health = database, clock, timer, health
         self._waiters = defaultdict[str, set[_Waiter]](set)
         self._busy_at: dict[str, float] = {}
+        self._clock_read_at = float("-inf")
 
     @property
     def is_crowded(self) -> bool:
@@ -84,8 +85,7 @@ class Watcher:
         self._busy_at[capture] = time.monotonic()
 
     def wake(self, capture: str) -> None:
-        for waiter in self._waiters.get(capture, ()):
-            waiter.wake.set()
+        _wake(self._waiters.get(capture, ()))
 
     def forget(self, capture: str) -> None:
         """The capture has stopped."""
@@ -96,12 +96,11 @@ class Watcher:
         while True:
             await self._timer.tick()
             if waiters := [waiter for some in self._waiters.values() for waiter in some]:
-                # On any failure all wake, and each finds out for itself whether it is the cause.
-                woken = waiters
-                with contextlib.suppress(DatabaseError, SetupError):
-                    woken = await self._changed(self._to_ask(waiters)) + await self._due(waiters)
-                for waiter in woken:
-                    waiter.wake.set()
+                try:
+                    _wake(await self._changed(self._to_ask(waiters)))
+                    _wake(await self._due(waiters))
+                except (DatabaseError, SetupError):
+                    _wake(waiters)  # each finds out for itself whether it is the cause
                 self._health.passed()
 
     def _to_ask(self, waiters: list[_Waiter]) -> list[_Waiter]:
@@ -141,10 +140,19 @@ class Watcher:
             return {}
 
     async def _due(self, waiters: list[_Waiter]) -> list[_Waiter]:
-        reading, now = await self._clock.read(), time.monotonic()
+        if time.monotonic() < self._clock_read_at + _CLOCK_EVERY:
+            return []
+        reading = await self._clock.read()
+        now = self._clock_read_at = time.monotonic()
         longest = max(_LONGEST_WAIT, _WAIT_A_CAPTURE * len(self._waiters))
         return [
             waiter
             for waiter in waiters
+            if not waiter.wake.is_set()
             if now > waiter.since + waiter.patience * longest or waiter.watch.is_due(reading)
         ]
+
+
+def _wake(waiters: Iterable[_Waiter]) -> None:
+    for waiter in waiters:
+        waiter.wake.set()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 from pcdc_async.pipeline.look_ahead import LookAhead
@@ -31,7 +32,8 @@ class Polling:
                 clock=node.clock,
                 barrier=node.barrier(settings),
                 handler_failures=lambda: sending.delivery.failures_in_a_row,
-                on_cut=queue.wanted.set,
+                append=partial(queue.append, progress, not settings.ordered),
+                on_waiting=queue.wanted.set,
             )
             for track, source in capture.live_sources.items()
         ]

@@ -117,8 +117,13 @@ class Reader:
         return replace(reply, limit=limit)
 
     async def _run(self, purpose: Purpose, sql: str, max_bytes: int | None = None) -> list[Result]:
-        table = self.schema.name.sql
-        return await self.database.run(purpose, sql, max_bytes=max_bytes, table=table)
+        return await self.database.run(
+            purpose,
+            sql,
+            max_bytes=max_bytes,
+            table=self.schema.name.sql,
+            is_small=purpose == "polls",
+        )
 
 
 class BilledReader(Reader):

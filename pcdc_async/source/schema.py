@@ -81,10 +81,9 @@ class Schema:
         self._is_current = True
 
     async def refresh_if_altered(self) -> None:
-        fingerprint = await self._database.value(
-            "polls", f"SELECT {MARK} {self.name.fingerprint_sql}"
-        )
-        if fingerprint != self.table.fingerprint:
+        sql = f"SELECT {MARK} {self.name.fingerprint_sql}"
+        (found,) = await self._database.run("polls", sql, is_small=True)
+        if found.rows[0][0] != self.table.fingerprint:
             await self.refresh()
 
     async def refresh_if_key_differs(self, signature: int) -> None:

@@ -26,6 +26,8 @@ class IndexSnapshot:
     first_unsealed: str | None
     last: str | None
     watch: Watch
+    has_few: bool = False
+    """Whether fewer rows than were asked about lie between the boundary and the horizon."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,7 @@ class StampIndex:
         horizon: datetime,
         budget: Budget | None = None,
         uncommitted: bool = False,
+        few: int = 0,
     ) -> IndexSnapshot:
         def watched() -> Sql:
             first = self.stamp_sql(self._within(Span(boundary)))
@@ -58,14 +61,17 @@ class StampIndex:
 
         def sql() -> str:
             newest = self.stamp_sql(self._within(Span(BEGINNING, horizon)), backwards=True)
-            return f"{SEE_UNCOMMITTED * uncommitted}SELECT {MARK} {watched()}, {newest}"
+            unsealed = self._within(Span(boundary, horizon))
+            has_few = f"{self.stamp_sql(unsealed, few - 1)} IS NULL" if few else "FALSE"
+            return f"{SEE_UNCOMMITTED * uncommitted}SELECT {MARK} {watched()}, {newest}, {has_few}"
 
-        ((seen, newest),) = await self._reader.ask(sql, budget)
+        ((seen, newest, has_few),) = await self._reader.ask(sql, budget)
         first, last, triggers = seen.split("|")
         is_retyped = last > "1" and digits_of(last) != self._schema.table.stamp_type.digits
         if is_retyped or int(triggers) != self._schema.expected_triggers:
             await self._schema.refresh()
-        return IndexSnapshot(newest, first or None, last or None, Watch(watched(), seen))
+        watch = Watch(watched(), seen)
+        return IndexSnapshot(newest, first or None, last or None, watch, bool(has_few))
 
     async def stamp(self, span: Span, offset: int = 0, backwards: bool = False) -> str | None:
         """The stamp of the span's first row, or of the one `offset` rows on."""

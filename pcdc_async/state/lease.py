@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from pcdc_async.api.errors import SetupError
+from pcdc_async.mysql.drivers import Result
 from pcdc_async.mysql.failures import Code, DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.runtime.tasks import in_background
@@ -20,7 +21,9 @@ from pcdc_async.source.keyset import Position
 from pcdc_async.source.ranges import KeyRange
 from pcdc_async.source.stamps import BEGINNING
 from pcdc_async.state.partitions import GiveUp, Partition
+from pcdc_async.state.progress import NewPartition, append_sql, is_lost_race
 from pcdc_async.state.tables import CaptureTables, micros, read_partition
+from pcdc_async.state.versions import Versions
 
 T = TypeVar("T")
 
@@ -41,8 +44,11 @@ class Leases:
     worker_id: int
     give_up: GiveUp | None
 
-    def on(self, partition_id: int, is_complete: bool = False) -> "Lease":
-        return Lease(self, partition_id, is_complete)
+    def on(
+        self, partition_id: int, is_complete: bool = False, versions: Versions | None = None
+    ) -> "Lease":
+        """The claim fills `versions`."""
+        return Lease(self, partition_id, is_complete, versions or Versions(self.tables))
 
 
 class Term(ABC, Generic[T]):
@@ -54,7 +60,9 @@ class Term(ABC, Generic[T]):
         self._settings = leases.tables.settings
         self._give_up = leases.give_up
         claim = secrets.randbits(63)
-        self._term = {"leased": table, "id": id, "worker_id": leases.worker_id, "claim": claim}
+        self.id = id
+        self._row = Sql(f"id = {id}")
+        self._term = {"leased": table, "worker_id": leases.worker_id, "claim": claim}
         self._now = asyncio.get_running_loop().time
         self._good_until = 0.0
         self._may_hold = self._is_ending = False
@@ -96,18 +104,21 @@ class Term(ABC, Generic[T]):
     async def _claim(self) -> T | None: ...
 
     async def _claimed_row(self, name: str, **values: object) -> Sequence[Any] | None:
-        sql = self._sql(
+        claim, row = await self._state.run(self._begin_claim(name, **values))
+        self._may_hold = bool(claim.matched)
+        return row.rows[0] if claim.matched and row.rows else None
+
+    def _begin_claim(self, name: str, **values: object) -> Sql:
+        """Returns the statement, which the caller sends next."""
+        self._may_hold = True  # even if we never hear the answer
+        self._good_until = self._now() + self._settings.lease
+        return self._sql(
             name,
             node=node_name(),
             micros=micros(self._settings.lease),
             given_up=self._tables.given_up_sql(self._give_up),
             **values,
         )
-        self._may_hold = True  # even if we never hear the answer
-        self._good_until = self._now() + self._settings.lease
-        claim, row = await self._state.run(sql)
-        self._may_hold = bool(claim.matched)
-        return row.rows[0] if claim.matched and row.rows else None
 
     async def _keep_renewing(self) -> None:
         while True:
@@ -147,12 +158,15 @@ class Term(ABC, Generic[T]):
             raise LeaseLost
 
     def _sql(self, name: str, **values: object) -> Sql:
-        return self._tables.sql(name, **self._term, **values)
+        return self._tables.sql(name, id=self.id, row=self._row, **self._term, **values)
 
 
 class Lease(Term[Partition]):
-    def __init__(self, leases: Leases, partition_id: int, is_complete: bool) -> None:
+    def __init__(
+        self, leases: Leases, partition_id: int, is_complete: bool, versions: Versions
+    ) -> None:
         super().__init__(leases, leases.tables.progress, partition_id)
+        self._versions = versions
         self._is_complete, self._is_by_key = is_complete, False
 
     async def checkpoint(self, position: Position | None, processed: int, is_last: bool) -> None:
@@ -171,12 +185,46 @@ class Lease(Term[Partition]):
         )
 
     async def _claim(self) -> Partition | None:
-        if not (row := await self._claimed_row("claim", is_complete=self._is_complete)):
-            return None
-        if self._settings.ordered:
+        _, partition = await self._claim_after()
+        if partition and self._settings.ordered:
             sql = self._sql("held_elsewhere", newest_complete=self._sql("newest_complete"))
             if await self._state.rows(sql):
                 return None
+        return partition
+
+    async def _claim_after(self, *first: Sql) -> tuple[list[Result], Partition | None]:
+        """The first statements share the claim's transaction. Returns their results too."""
+        claim = self._begin_claim("claim", is_complete=self._is_complete)
+        statements = [*first, claim, self._sql("claimed_partition")]
+        *results, _, found = await self._versions.take_after(statements, self._sql("is_claimed"))
+        self._may_hold = bool(found.rows)
+        if not found.rows:
+            return results, None
+        self.id, *row = found.rows[0]
         partition = read_partition(row)
         self._is_by_key = isinstance(partition.range, KeyRange)
+        return results, partition
+
+
+class NewLease(Lease):
+    """Its claim appends the partition. If another node has appended one in that place first, it
+    claims that one, if it is free."""
+
+    def __init__(self, leases: Leases, new: NewPartition, versions: Versions) -> None:
+        super().__init__(leases, 0, False, versions)
+        self._new, head = new, new.row.head
+        self._row = Sql(f"track = {head.track.number} AND seq = {head.seq}")
+
+    async def _claim(self) -> Partition | None:
+        new = self._new
+        try:
+            (added,), partition = await self._claim_after(
+                append_sql(self._tables, [new.row], new.after)
+            )
+        except (DatabaseError, SetupError) as error:
+            if isinstance(error, DatabaseError) and error.is_from_server:
+                self._may_hold = False  # the transaction was rolled back
+            new.settle(False if is_lost_race(error) else error)
+            return None
+        new.settle(added.matched > 0)
         return partition

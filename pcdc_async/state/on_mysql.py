@@ -61,9 +61,10 @@ class OnMySQL(StateServer):
         return datetime.fromisoformat(text)
 
     async def run(self, sql: str, purpose: Purpose = "state") -> list[Result]:
-        server = await self._guard.server_for(sql) if self._guard else None
-        with self._named_in_errors():
-            return await self.database.run(purpose, sql, only_on=server)
+        return await self._run(sql, purpose, is_small=False)
+
+    async def run_small(self, sql: str) -> list[Result]:
+        return await self._run(sql, "state", is_small=True)
 
     async def run_timed(self, sql: str, purpose: Purpose = "state") -> tuple[float, list[Result]]:
         return timed_results(await self.run(timed_sql(sql), purpose))
@@ -78,6 +79,11 @@ class OnMySQL(StateServer):
 
     async def now(self) -> datetime:
         return (await self._clock.read()).utc
+
+    async def _run(self, sql: str, purpose: Purpose, is_small: bool) -> list[Result]:
+        server = await self._guard.server_for(sql) if self._guard else None
+        with self._named_in_errors():
+            return await self.database.run(purpose, sql, only_on=server, is_small=is_small)
 
     @contextlib.contextmanager
     def _named_in_errors(self) -> Iterator[None]:

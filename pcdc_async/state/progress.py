@@ -1,16 +1,43 @@
 """A capture's progress table: appending partitions, finding work, and removing what is done."""
 
+import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from pcdc_async.mysql.failures import Code, DatabaseError
 from pcdc_async.mysql.text import Sql
+from pcdc_async.server.clock import Glance, with_glance
 from pcdc_async.server.watcher import Watch
 from pcdc_async.source.table import TableName
 from pcdc_async.state.partitions import FIRST_LOAD, GiveUp, Head, NewRow, Offer, Track
 from pcdc_async.state.tables import CaptureTables, dump_bounds, load_bounds, micros
+
+
+@dataclass(frozen=True, slots=True)
+class NewPartition:
+    """A live partition that is sealed and not yet stored.
+
+    A worker stores it, claims it and takes its versions, with one round trip and one commit.
+    """
+
+    row: NewRow
+    after: Head
+    is_stored: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+    """False if another node has moved on from that head."""
+
+    @property
+    def track(self) -> Track:
+        return self.row.head.track
+
+    def settle(self, outcome: bool | Exception) -> None:
+        if self.is_stored.cancelled():
+            return
+        if isinstance(outcome, Exception):
+            self.is_stored.set_exception(outcome)
+        else:
+            self.is_stored.set_result(outcome)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +80,27 @@ class Progress:
         self._state = tables.state
 
     async def heads(self) -> dict[Track, Head]:
-        return _read_heads(await self._tables.rows("heads"))
+        (heads,) = await self._state.run_small(self._tables.sql("heads"))
+        return _read_heads(heads.rows)
+
+    async def heads_and_clock(self) -> tuple[dict[Track, Head], Glance | None]:
+        """If our tables are on the source, a glance at its clock follows in the same packet."""
+        if not (source := self._state.source):
+            return await self.heads(), None
+        (heads,), clock = await with_glance(
+            source, self._state.run_small, self._tables.sql("heads")
+        )
+        return _read_heads(heads.rows), clock
 
     async def append(self, rows: Sequence[NewRow], after: Head | None) -> bool:
         """Add all the rows, or none if another node has moved on from that head."""
-        track, seq = (after.track, after.seq) if after else (rows[0].head.track, None)
-        selects = Sql(" UNION ALL ".join(_row_sql(self._tables, row) for row in rows))
-        sql = self._tables.sql("append", rows=selects, track=track.number, seq=seq)
         try:
-            return (await self._state.run(sql))[0].matched > 0
+            (appended,) = await self._state.run_small(append_sql(self._tables, rows, after))
         except DatabaseError as error:
-            if error.code in (Code.DUPLICATE_KEY, Code.DEADLOCK):
+            if is_lost_race(error):
                 return False
             raise
+        return appended.matched > 0
 
     async def pending(self, limit: int, give_up: GiveUp | None) -> PendingWork:
         """What there is to do: up to `limit` offers of loads, and as many of live tracks."""
@@ -77,7 +112,7 @@ class Progress:
             asks = [sql("claimable", tracks=kind, limit=limit, given_up=given_up) for kind in kinds]
         last_id = sql("last_id")
         first = [sql("any_unfinished", last_id=last_id), sql("heads")]
-        state, heads, *free = await self._state.run(";\n".join(first + asks))
+        state, heads, *free = await self._state.run_small(";\n".join(first + asks))
         ((last, any_unfinished),) = state.rows
         return PendingWork(
             [Offer(id, Track(track)) for result in free for id, track in result.rows],
@@ -140,6 +175,17 @@ class Progress:
                     "old_partitions", track=track.number, before_seq=before, micros=age
                 )
                 await self._state.delete_in_steps(self.name, old)
+
+
+def is_lost_race(error: Exception) -> bool:
+    """Whether an append has failed because another node appended too."""
+    return isinstance(error, DatabaseError) and error.code in (Code.DUPLICATE_KEY, Code.DEADLOCK)
+
+
+def append_sql(tables: CaptureTables, rows: Sequence[NewRow], after: Head | None) -> Sql:
+    track, seq = (after.track, after.seq) if after else (rows[0].head.track, None)
+    selects = Sql(" UNION ALL ".join(_row_sql(tables, row) for row in rows))
+    return tables.sql("append", rows=selects, track=track.number, seq=seq)
 
 
 def _row_sql(tables: CaptureTables, row: NewRow) -> Sql:

@@ -92,6 +92,11 @@ class StateServer(ABC):
     async def now(self) -> datetime:
         """In UTC. Leases, versions and the times in the ledger go by this clock."""
 
+    async def run_small(self, sql: str) -> list[Result]:
+        """For the statements that each delivery needs. They are quick and return little, so those
+        of many captures may share a round trip."""
+        return await self.run(sql)
+
     async def rows(self, sql: str, purpose: Purpose = "state") -> Rows:
         return (await self.run(sql, purpose))[-1].rows
 
@@ -108,7 +113,7 @@ class StateServer(ABC):
         pause = 0.05
         while True:
             try:
-                return (await self.run(sql))[-1]
+                return (await self.run_small(sql))[-1]
             except DatabaseError as error:
                 if not error.transient or asyncio.get_running_loop().time() + pause > deadline:
                     raise

@@ -1,11 +1,12 @@
 """Versions, which let a consumer order two deliveries of one key."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from pcdc_async.api.errors import SetupError
+from pcdc_async.mysql.drivers import Result
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.state.tables import ABSENT, CAPTURES, CaptureTables
@@ -51,13 +52,27 @@ class Versions:
         """Take a version, and then read. A read after a commit thus outranks all before it."""
         version = next(self._unused, None) if time.monotonic() < self._stale_at else None
         if version is None:
-            version = await self._take_block()
+            self._keep((await self.take(self._block)).versions)
+            version = next(self._unused)
         return version, await read()
 
     def for_partition(self) -> "Versions":
         """For the pages of one sealed partition. Any version taken after the seal will do, so one
         write takes enough for a second. Under `ordered` they must rise from batch to batch."""
         return Versions(self._tables, 1 if self._tables.settings.ordered else _BLOCK, self.floor)
+
+    async def take_after(self, statements: Sequence[Sql], condition: Sql) -> list[Result]:
+        """Run statements as one transaction, and return their results. If they make the condition
+        true, it also takes the versions for the next reads, which saves these a commit."""
+        floor, failovers = self.floor, self._tables.state.failovers
+        # A first version records a gap, and one under `ordered` must wait for its turn.
+        is_usual = floor.failovers == failovers and not self._tables.settings.ordered
+        taking = self._taking_sql(self._block, floor.highest, condition) if is_usual else []
+        results = await self._in_transaction([*statements, *taking])
+        if taking and (taken := results[len(statements)]).matched:
+            floor.highest = max(floor.highest, taken.insert_id)
+            self._keep(_versions(taken, self._block))
+        return results[: len(statements)]
 
     async def take(self, count: int) -> Block:
         floor, failovers = self.floor, self._tables.state.failovers
@@ -93,19 +108,25 @@ class Versions:
 
     async def _take(self, count: int, known: int, *then: Sql) -> Block | None:
         """None if the floor is below `known`."""
-        tables = self._tables
-        sql = tables.sql("next_version", count=count, known=known)
-        noting = [tables.sql("note_version", known=known)] * tables.settings.compare
-        if noting or then:
-            statements = Sql(";\n".join([sql, *noting, *then]))
-            results = await tables.state.run(tables.sql("take_versions", statements=statements))
-            taken, ledger = results[2], results[4].rows if noting else ()
+        taking = self._taking_sql(count, known, Sql("TRUE"))
+        if statements := [*taking[1:], *then]:
+            taken, *rest = await self._in_transaction([taking[0], *statements])
         else:
-            (taken,), ledger = await tables.state.run(sql), ()
-        versions = range(taken.insert_id - count + 1, taken.insert_id + 1)
-        return Block(versions, *(ledger[0] if ledger else ())) if taken.matched else None
+            taken, *rest = await self._tables.state.run_small(taking[0])
+        ledger = rest[1].rows if self._tables.settings.compare else ()
+        return Block(_versions(taken, count), *next(iter(ledger), ())) if taken.matched else None
 
-    async def _take_block(self) -> int:
-        self._unused = iter((await self.take(self._block)).versions)
-        self._stale_at = time.monotonic() + _BLOCK_SECONDS
-        return next(self._unused)
+    def _taking_sql(self, count: int, known: int, condition: Sql) -> list[Sql]:
+        names = ["next_version", *["note_version"] * self._tables.settings.compare]
+        return [self._tables.sql(n, count=count, known=known, condition=condition) for n in names]
+
+    async def _in_transaction(self, statements: Sequence[Sql]) -> list[Result]:
+        sql = self._tables.sql("take_versions", statements=Sql(";\n".join(statements)))
+        return (await self._tables.state.run_small(sql))[2:-1]
+
+    def _keep(self, versions: range) -> None:
+        self._unused, self._stale_at = iter(versions), time.monotonic() + _BLOCK_SECONDS
+
+
+def _versions(taken: Result, count: int) -> range:
+    return range(taken.insert_id - count + 1, taken.insert_id + 1)

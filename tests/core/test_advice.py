@@ -12,7 +12,6 @@ from structlog.testing import capture_logs
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.sealing import stamp_warnings
-from pcdc_async.source.stamps import BEGINNING
 from tests.support.daemon import ORDERS
 from tests.support.writing import fill
 
@@ -200,14 +199,14 @@ async def test_a_warning_when_rows_without_a_stamp_grow_in_number(db, captures, 
     monkeypatch.setattr(stamp_warnings, "_MOST_COUNTED", 5)
     db(ORDERS + "; SET sql_mode = ''; ALTER TABLE orders MODIFY updated_at DATETIME NULL")
     (capture,) = await captures()
-    source, now = await capture.source(), db.one("SELECT NOW()")
+    source = await capture.source()
 
     async def warns(write):
         warnings = stamp_warnings.StampWarnings(source, capture.settings)
         with capture_logs() as logs:
-            await warnings.consider(await source.stamps.snapshot(BEGINNING, now), now)
+            await warnings.count_unstamped()
             write()
-            await warnings.consider(await source.stamps.snapshot(BEGINNING, now), now)
+            await warnings.count_unstamped()
         return any("NULL or zero" in line["event"] for line in logs)
 
     assert await warns(lambda: fill(db, 1, stamp="0", first=10))

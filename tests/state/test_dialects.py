@@ -40,6 +40,7 @@ VALUES = {
     **{"column": "capture", "columns": "capture, source", "key": "'k'", "tracks": "track < 2"},
     **{"change": "mode = 'paused'", "statements": "{holds_range}", "is_held": "{range_is_held}"},
     **{"is_pending": "{range_is_pending}", "claim": "1", "mark": "", "source": "'s'"},
+    **{"row": "id = 1"},
     **{"with_audits": "LEFT JOIN {audits} AS a USING (capture)"},
 }
 ROWS = {
@@ -50,6 +51,7 @@ ROWS = {
 }
 AROUND_A_PART = {
     **dict.fromkeys(["status_tracks", "status_finished", "last_id", "has_no_origin"], "SELECT {}"),
+    "is_claimed": "SELECT {}",
     "old_partitions": "SELECT 1 FROM {{progress}} WHERE {}",
     "is_audit_due": "SELECT {} FROM {{audits}}",
     "pause_before_recheck": "SELECT {} FROM {{audits}}",
