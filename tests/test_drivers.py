@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 
 import pytest
+from asyncmy.connection import MySQLResult
 
 from pcdc_async.mysql import drivers
 
@@ -20,6 +21,10 @@ PRIVATE_NAMES = {
         "_ssl_context": 'to continue without TLS under tls = "preferred"',
         "_client_flag": "to tell the server so",
         "_result": "a cursor would send SHOW WARNINGS, and log warnings that quote rows",
+        "_proto": "to take row packets from its buffer, and decode them later",
+        "_next_seq_id": "to tell it how many packets we have taken",
+        "_deprecate_eof": "to know which packet ends the rows",
+        "_check_packet_is_eof": "it notes whether another result follows",
         "_transport": "to count the bytes of a reply, and to abort the connection",
     },
 }
@@ -31,8 +36,9 @@ PRIVATE_NAMES = {
 )
 async def test_the_library_still_has_the_name(driver, name):
     connection = driver()._new_connection(user="nobody")  # this does not connect
-    assert hasattr(connection, name), f"we need {name}: {PRIVATE_NAMES[driver][name]}"
-    if callable(method := getattr(connection, name)):
+    owner = MySQLResult if name == "_check_packet_is_eof" else connection
+    assert hasattr(owner, name), f"we need {name}: {PRIVATE_NAMES[driver][name]}"
+    if callable(method := getattr(connection, name, None)):
         assert not inspect.signature(method).parameters
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from pcdc_async.api.batch import Batch, Column, EncodedText, Row
-from pcdc_async.api.page import PageValues, parse_json, unread_page
+from pcdc_async.api.page import PageValues, in_pieces, parse_json, unread_page
 from pcdc_async.api.rows import Conversion, converted, converted_values, map_rows
 from pcdc_async.api.spelling import as_text
 
@@ -36,12 +36,15 @@ class _Change(msgspec.Struct, gc=False):
 
 def json_lines(batch: Batch) -> bytes:
     """Return the batch's changes, one on each line. Each line ends in a newline."""
-    return encoder.encode_lines(_changes(batch))
+    pieces = (_changes(batch, "upsert", rows) for rows in in_pieces(batch.rows))
+    upserts = chain.from_iterable(pieces)
+    return encoder.encode_lines(chain(upserts, _changes(batch, "delete", batch.deleted)))
 
 
 def json_changes(batch: Batch) -> list[bytes]:
     """Return one JSON object for each change: `rows` first, then `deleted`."""
-    return list(map(encoder.encode, _changes(batch)))
+    changes = chain(_changes(batch, "upsert", batch.rows), _changes(batch, "delete", batch.deleted))
+    return list(map(encoder.encode, changes))
 
 
 def json_keys(batch: Batch) -> list[bytes]:
@@ -50,13 +53,11 @@ def json_keys(batch: Batch) -> list[bytes]:
     return list(map(encoder.encode, keys))
 
 
-def _changes(batch: Batch) -> Iterator[_Change]:
+def _changes(batch: Batch, op: str, rows: Sequence[Row]) -> Iterator[_Change]:
     names = repeat(batch.capture), repeat(batch.database), repeat(batch.table)
-    parts = []
-    for op, view in ("upsert", _view(batch.rows, batch)), ("delete", _view(batch.deleted, batch)):
-        rows = repeat(None) if op == "delete" and batch.hard_deletes else view.rows()
-        parts.append(map(_Change, *names, repeat(op), view.keys(), repeat(batch.version), rows))
-    return chain(*parts)
+    view = _view(rows, batch)
+    objects = repeat(None) if op == "delete" and batch.hard_deletes else view.rows()
+    return map(_Change, *names, repeat(op), view.keys(), repeat(batch.version), objects)
 
 
 class _DictView:

@@ -1,12 +1,14 @@
-"""Rows as a driver returns them: stored row by row, or column by column.
+"""Rows as a driver returns them: stored row by row, column by column, or not yet decoded.
 
 asyncmy builds a tuple for each row, and our own decoder builds a list for each column. To
 transpose is to turn one of these layouts into the other, which costs time for every value. The
 functions here accept both layouts. Only `converted` transposes, and only from rows to columns.
+
+Decoded rows take several times the memory of their packets, so a large result is `Deferred`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import compress, starmap
+from itertools import chain, compress, starmap
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ T = TypeVar("T")
 
 Raw = tuple[Any, ...]
 Conversion = Callable[[Any], Any]
+RowsChange = Callable[[Sequence[Raw]], Sequence[Raw]]
 
 
 class ByColumn(Sequence[Raw]):
@@ -33,6 +36,80 @@ class ByColumn(Sequence[Raw]):
     def __getitem__(self, index: Any) -> Any:
         found = [values[index] for values in self.columns]
         return ByColumn(found) if isinstance(index, slice) else tuple(found)
+
+
+class Deferred(Sequence[Raw]):
+    """Rows that are decoded when they are first used.
+
+    They come in pieces. The last is decoded already, since every page is asked for its last row.
+    """
+
+    def __init__(
+        self, length: int, pieces: Callable[[], Iterable[Sequence[Raw]]], last: Sequence[Raw]
+    ) -> None:
+        """`pieces` decodes all pieces but the last, each time that it is called."""
+        self._length, self._pieces, self._last = length, pieces, last
+        self._whole: Sequence[Raw] | None = None
+
+    def pieces(self) -> Iterable[Sequence[Raw]]:
+        """For one pass over the rows. It keeps none of them, and so stays in the CPU's cache."""
+        return [self._whole] if self._whole else chain(self._pieces(), [self._last])
+
+    def whole(self) -> Sequence[Raw]:
+        """Decode all rows, and keep them in place of the bytes."""
+        if not self._whole:
+            self._whole, self._pieces = self._decode_all(), tuple
+        return self._whole
+
+    def _decode_all(self) -> Sequence[Raw]:
+        pieces = list(self.pieces())
+        columns = [piece.columns for piece in pieces if isinstance(piece, ByColumn)]
+        if len(columns) < len(pieces):
+            return _joined(pieces)
+        return ByColumn(map(_joined, zip(*columns, strict=True)))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Raw]:
+        return iter(self.whole())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._last[-1] if index == -1 else self.whole()[index]
+
+
+class _Mapped(Deferred):
+    """It shares the decoded values with its source."""
+
+    def __init__(self, source: Deferred, change: RowsChange) -> None:
+        super().__init__(len(source), tuple, change([source[-1]]))
+        self._source, self._change = source, change
+
+    def pieces(self) -> Iterable[Sequence[Raw]]:
+        return [self._whole] if self._whole else map(self._change, self._source.pieces())
+
+    def _decode_all(self) -> Sequence[Raw]:
+        return self._change(self._source.whole())
+
+
+def pieces_of(rows: Sequence[Raw]) -> Iterable[Sequence[Raw]]:
+    return rows.pieces() if isinstance(rows, Deferred) else [rows]
+
+
+def changed_on_use(rows: Sequence[Raw], change: RowsChange) -> Sequence[Raw]:
+    """Return `change(rows)`, and decode nothing yet. It must treat each row by itself."""
+    return _Mapped(rows, change) if isinstance(rows, Deferred) else change(rows)
+
+
+def _decoded(rows: Sequence[Raw]) -> Sequence[Raw]:
+    return rows.whole() if isinstance(rows, Deferred) else rows
+
+
+def _joined(parts: Iterable[Sequence[T]]) -> list[T]:
+    joined: list[T] = []
+    for part in parts:
+        joined += part
+    return joined
 
 
 class Keys(Sequence[Raw]):
@@ -57,12 +134,13 @@ class Keys(Sequence[Raw]):
 
 def values_at(rows: Sequence[Raw], place: int) -> Iterable[Any]:
     """Return the values of one column."""
+    rows = _decoded(rows)
     return rows.columns[place] if isinstance(rows, ByColumn) else map(itemgetter(place), rows)
 
 
 def with_values_at(rows: Sequence[Raw], place: int, values: Sequence[Any]) -> Sequence[Raw]:
     """Return the rows with other values in one column."""
-    if isinstance(rows, ByColumn):
+    if isinstance(rows := _decoded(rows), ByColumn):
         return ByColumn((*rows.columns[:place], values, *rows.columns[place + 1 :]))
     return [
         row if row[place] is value else (*row[:place], value, *row[place + 1 :])
@@ -72,7 +150,7 @@ def with_values_at(rows: Sequence[Raw], place: int, values: Sequence[Any]) -> Se
 
 def rows_with(rows: Sequence[Raw], place: int, value: Any) -> Sequence[Raw]:
     """Return the rows that have this value in one column."""
-    if not isinstance(rows, ByColumn):
+    if not isinstance(rows := _decoded(rows), ByColumn):
         return [row for row in rows if row[place] == value]
     wanted = [found == value for found in rows.columns[place]]
     if not any(wanted):
@@ -82,7 +160,7 @@ def rows_with(rows: Sequence[Raw], place: int, value: Any) -> Sequence[Raw]:
 
 def rows_at(rows: Sequence[Raw], places: Sequence[int]) -> Sequence[Raw]:
     """Return some of the rows."""
-    if isinstance(rows, ByColumn):
+    if isinstance(rows := _decoded(rows), ByColumn):
         return ByColumn(list(map(values.__getitem__, places)) for values in rows.columns)
     return list(map(rows.__getitem__, places))
 
@@ -91,13 +169,17 @@ def converted(
     names: Sequence[str], rows: Sequence[Raw], conversions: Mapping[str, Conversion]
 ) -> Sequence[Raw]:
     """Convert the values of some columns, and drop the last columns if they have no name."""
-    if not rows or (len(rows[0]) == len(names) and conversions.keys().isdisjoint(names)):
+    if not rows or (len(rows[-1]) == len(names) and conversions.keys().isdisjoint(names)):
         return rows
-    columns = rows.columns if isinstance(rows, ByColumn) else zip(*rows, strict=True)
-    return ByColumn(
-        converted_values(values, conversions[name]) if name in conversions else values
-        for name, values in zip(names, columns, strict=False)
-    )
+
+    def convert(rows: Sequence[Raw]) -> ByColumn:
+        columns = rows.columns if isinstance(rows, ByColumn) else zip(*rows, strict=True)
+        return ByColumn(
+            converted_values(values, conversions[name]) if name in conversions else values
+            for name, values in zip(names, columns, strict=False)
+        )
+
+    return changed_on_use(rows, convert)
 
 
 def converted_values(values: Iterable[Any], convert: Conversion) -> list[Any]:
@@ -107,4 +189,5 @@ def converted_values(values: Iterable[Any], convert: Conversion) -> list[Any]:
 
 def map_rows(function: Callable[..., T], rows: Sequence[Raw]) -> Iterator[T]:
     """Call the function for each row, with the row's values as its arguments."""
+    rows = _decoded(rows)
     return map(function, *rows.columns) if isinstance(rows, ByColumn) else starmap(function, rows)

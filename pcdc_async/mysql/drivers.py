@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, FLAG
 
 from pcdc_async.api.errors import SetupError
+from pcdc_async.mysql.decoding import decode_rows, parse_float
 from pcdc_async.mysql.failures import ReplyTooLarge
-from pcdc_async.mysql.replies import Exchange
+from pcdc_async.mysql.replies import Exchange, Outcome
+from pcdc_async.mysql.row_packets import Decoder, RowPackets
 from pcdc_async.mysql.settings import MySQLSettings
 
 # Both drivers look up the login name on import, which fails for a user id that has none.
@@ -156,7 +158,7 @@ class Aiomysql(Driver):
 
 
 class AiomysqlByColumn(Aiomysql):
-    """Leaves rows in the columns that the decoder built, which is faster for large results."""
+    """Leaves rows undecoded or in the decoder's columns, which is faster for large results."""
 
     def _stored(self, rows: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:
         return rows
@@ -204,17 +206,41 @@ class Asyncmy(Driver):
         self._received, self._max_bytes = 0, max_bytes
         connection = self._connection
         try:
-            await connection.query(sql)
-            results = [connection._result]
-            while results[-1].has_next:
-                await connection.next_result()
-                results.append(connection._result)
+            await connection.query(sql, unbuffered=True)
+            results = [await self._outcome()]
+            while connection._result.has_next:
+                await connection.next_result(unbuffered=True)
+                results.append(await self._outcome())
         except Exception:
             if self._is_too_large:
                 raise ReplyTooLarge from None
             raise
-        connection._result = None  # an idle connection would keep its last page in memory
-        return [Result(r.rows or (), r.affected_rows, r.insert_id, self._received) for r in results]
+        return [Result(*outcome, self._received) for outcome in results]
+
+    async def _outcome(self) -> Outcome:
+        """asyncmy has read up to the first row. We take the row packets from its buffer."""
+        from asyncmy.protocol import parse_rows_from_buffer
+
+        connection = self._connection
+        result, stream = connection._result, connection._proto
+        if not result.unbuffered_active:
+            return Outcome((), result.affected_rows, result.insert_id)
+        result.unbuffered_active, result.connection = False, None  # or it would read them too
+        packets = RowPackets(result.fields, _asyncmy_decoder(result.fields, result.converters))
+        while True:
+            # With no columns to parse, this only finds the whole rows that have arrived.
+            found: list[Any] = []
+            start, number = stream.pos, connection._next_seq_id
+            end = min(stream.length, start + packets.room)
+            stream.pos, connection._next_seq_id = parse_rows_from_buffer(
+                stream.buffer, start, end, (), number, found, connection._deprecate_eof
+            )
+            packets.add(stream.buffer[start : stream.pos], len(found))
+            packet = await connection.read_packet()
+            if result._check_packet_is_eof(packet):
+                rows = packets.rows()
+                return Outcome(rows, len(rows), 0)
+            packets.add_payload(packet.get_all_data(), connection._next_seq_id - 1)
 
     @property
     def _is_too_large(self) -> bool:
@@ -223,3 +249,23 @@ class Asyncmy(Driver):
     @property
     def _transport(self) -> Any:
         return self._connection and self._connection._transport
+
+
+def _asyncmy_decoder(fields: Sequence[Any], converters: Sequence[tuple[Any, ...]]) -> Decoder:
+    from asyncmy.protocol import parse_rows_from_buffer
+
+    columns = tuple(
+        (*how, parse_float if convert is float and not field.flags & FLAG.ZEROFILL else convert)
+        for field, (*how, convert) in zip(fields, converters, strict=True)
+    )
+
+    def decode(packets: bytearray, count: int) -> Sequence[tuple[Any, ...]]:
+        rows: list[tuple[Any, ...]] = []
+        try:
+            parse_rows_from_buffer(packets, 0, len(packets), columns, packets[3], rows)
+        except ValueError:  # MariaDB stores surrogates in UTF-8, which asyncmy cannot decode
+            return tuple(decode_rows(fields, packets, count))
+        assert len(rows) == count
+        return tuple(rows)
+
+    return decode

@@ -12,11 +12,11 @@ from pymysql.constants import COMMAND, CR
 from pymysql.err import InternalError, OperationalError, raise_mysql_exception
 from pymysql.protocol import EOFPacketWrapper, FieldDescriptorPacket, MysqlPacket, OKPacketWrapper
 
-from pcdc_async.api.rows import ByColumn, Raw
-from pcdc_async.mysql.decoding import LONGEST_PACKET, decode_column, split_row, split_rows
+from pcdc_async.api.rows import Raw
+from pcdc_async.mysql.decoding import HEADER_BYTES, LONGEST_PACKET, count_rows
 from pcdc_async.mysql.failures import ReplyTooLarge
+from pcdc_async.mysql.row_packets import RowPackets
 
-_HEADER_BYTES = 4
 _ERROR = b"\xff"
 _READ_BYTES = 2**20
 _LOST = CR.CR_SERVER_LOST, "Lost connection to MySQL server during query"
@@ -76,27 +76,23 @@ class Exchange:
             FieldDescriptorPacket(await self._payload(), "utf8") for _ in range(width)
         ]
         await self._payload()  # an EOF packet ends the list of columns
-        cells: list[bytes | None] = []
+        rows = RowPackets(fields)
         while True:
-            # This takes all whole rows that have arrived. The lines below take any other packet.
-            self._at, packets = split_rows(self._data, cells, self._at)
-            self._packets += packets
+            # This takes whole rows that have arrived. The lines below take any other packet.
+            end, count = count_rows(self._data, self._at, rows.room)
+            rows.add(self._data[self._at : end], count)
+            self._at, self._packets = end, self._packets + count
             payload = await self._payload()
             packet = MysqlPacket(payload, "utf8")
             if packet.is_eof_packet():
-                break
-            split_row(payload, 0, len(payload), cells)
-        columns = (
-            decode_column(cells[place::width], field.type_code, field.charsetnr)
-            for place, field in enumerate(fields)
-        )
-        return ByColumn(columns) if cells else (), bool(EOFPacketWrapper(packet).has_next)
+                return rows.rows(), bool(EOFPacketWrapper(packet).has_next)
+            rows.add_payload(payload, self._packets - 1)
 
     async def _payload(self) -> bytes:
         """Read one message, which may span several packets. Raise it if it is an error."""
         parts: list[bytes] = []
         while not parts or len(parts[-1]) == LONGEST_PACKET:
-            header = await self._take(_HEADER_BYTES)
+            header = await self._take(HEADER_BYTES)
             if header[3] != self._packets % 256:
                 if header[3] == 0:  # MySQL sends such a packet when it closes the connection
                     raise OperationalError(*_LOST)

@@ -14,8 +14,8 @@ from pcdc_async.api.rows import (
     Conversion,
     Keys,
     Raw,
+    changed_on_use,
     converted,
-    rows_at,
     rows_with,
     values_at,
     with_values_at,
@@ -31,6 +31,7 @@ from pcdc_async.source.keyset import Position, select
 from pcdc_async.source.table import Table
 
 _SKIP, _UPSERT, _DELETE = range(3)
+_EPOCH, _EPOCH_IN_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _OUTSIDE_THE_ROW = re.compile(
     r"(?i)\b(select|current_(date|time|timestamp)|utc_(date|time|timestamp)|localtime(stamp)?)\b"
     r"|\b(now|curdate|curtime|sysdate|rand)\s*\(|\bunix_timestamp\s*\(\s*\)"
@@ -69,9 +70,12 @@ class SelectList:
             self._lossy[column] = self._include(text), self._include(data)
 
     def _marked(self, rows: Sequence[Raw]) -> Sequence[Raw]:
-        for column, places in self._lossy.items():
-            rows = marked(rows, column, *places, is_key=column in self.table.key)
-        return rows
+        def mark(rows: Sequence[Raw]) -> Sequence[Raw]:
+            for column, places in self._lossy.items():
+                rows = marked(rows, column, *places, is_key=column in self.table.key)
+            return rows
+
+        return changed_on_use(rows, mark) if self._lossy else rows
 
     def _include(self, expression: str) -> int:
         if expression not in self._expressions:
@@ -122,7 +126,7 @@ class Selection(SelectList):
         return with_values_at(raw, self._key[0], row_ids(hashes))
 
     def changes(self, raw: Sequence[Raw]) -> Changes:
-        last = rows_at(raw, [len(raw) - 1]) if raw and self._place else ()
+        last = [raw[-1]] if raw and self._place else ()
         last_read = (self.keys(last)[0], self.stamps(last)[0]) if last else None
         upserts = raw = self._marked(raw)
         deletes: Sequence[Raw] = ()
@@ -218,4 +222,5 @@ def _hasher(secret: str) -> Callable[[Any], str]:
 
 
 def _in_utc(value: datetime | str) -> datetime | str:
-    return value if isinstance(value, str) else value.replace(tzinfo=UTC)
+    """`replace(tzinfo=UTC)` gives the same, and takes several times as long."""
+    return value if isinstance(value, str) else _EPOCH_IN_UTC + (value - _EPOCH)

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pcdc_async import Column
-from pcdc_async.mysql.decoding import split_rows
+from pcdc_async.mysql.decoding import count_rows, split_rows
 from pcdc_async.sealing.clock_steps import rewound
 from pcdc_async.sealing.cutting import next_bound
 from pcdc_async.source.keys import dump_key, load_key
@@ -71,7 +71,11 @@ def test_a_stored_key_comes_back_the_same(key):
     assert list(map(type, back)) == list(map(type, key))
 
 
-@given(st.lists(st.lists(st.none() | st.binary(max_size=300), min_size=1)), st.integers(0, 9999))
+def rows_of_cells(width):
+    return st.lists(st.tuples(*[st.none() | st.binary(max_size=300)] * width))
+
+
+@given(st.integers(1, 6).flatmap(rows_of_cells), st.integers(0, 9999))
 def test_row_packets_are_split_wherever_the_stream_is_cut(rows, cut):
     def encoded(cell):
         if cell is None:
@@ -82,9 +86,10 @@ def test_row_packets_are_split_wherever_the_stream_is_cut(rows, cut):
 
     payloads = [b"".join(map(encoded, row)) for row in rows] + [b"\xfe\0\0\2\0"]
     stream = b"".join(len(p).to_bytes(3, "little") + b"\0" + p for p in payloads)
-    cells = []
-    used, first = split_rows(stream[:cut], cells)
-    more, second = split_rows(stream[used:], cells)
+    used, first = count_rows(stream[:cut], 0, len(stream))
+    more, second = count_rows(stream[used:], 0, len(stream))
+    width = len(rows[0]) if rows else 1
+    cells = split_rows(stream[:used], first, width) + split_rows(stream[used:], second, width)
     assert cells == list(itertools.chain(*rows))
     assert (first + second, used + more) == (len(rows), len(stream) - 9)
 
