@@ -12,8 +12,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from msgspec import msgpack
 
 from pcdc_async.api.batch import Column
@@ -72,6 +70,8 @@ class Packer:
         hidden = {name.lower() for name in settings.hash_columns}
         self._is_secret = any(column.name.lower() in hidden for column in key)
         if settings.hash_key:
+            from cryptography.hazmat.primitives.ciphers.aead import AESSIV  # it takes 6 MiB
+
             # This mode gives equal bytes for equal bounds, so the server can find a neighbour.
             secret = settings.hash_key.get_secret_value().encode()
             self._cipher = AESSIV(hmac.digest(secret, b"pcdc-async ledger", "sha512"))
@@ -115,8 +115,12 @@ class Packer:
     def _decrypted(self, data: bytes) -> bytes | None:
         if data.startswith(_PLAIN):
             return data[1:]
+        if not self._cipher:
+            return None
+        from cryptography.exceptions import InvalidTag
+
         try:
-            return self._cipher.decrypt(data[1:], None) if self._cipher else None
+            return self._cipher.decrypt(data[1:], None)
         except InvalidTag:
             return None
 
