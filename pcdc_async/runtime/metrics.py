@@ -1,48 +1,73 @@
-"""What this process counts and times. `/metrics` serves it."""
+"""What this process counts and times. `web/series.py` serves it as `/metrics`.
 
-import asyncio
+These are plain numbers, so that a process with no listener need not import prometheus_client.
+"""
+
 import contextlib
-import copy
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
-import prometheus_client
-import structlog
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
-from prometheus_client.registry import Collector
-
-log = structlog.get_logger()
-
-REGISTRY = CollectorRegistry()
-
-_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 
 
-def _counter(name: str, meaning: str, *labels: str) -> Counter:
-    return Counter(name, meaning, ("capture", *labels), registry=REGISTRY)
+class Counter:
+    def __init__(self) -> None:
+        self.value = 0
+
+    def inc(self, amount: int = 1) -> None:
+        self.value += amount
 
 
-def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
-    return Histogram(name, meaning, ("capture", *labels), buckets=_BUCKETS, registry=REGISTRY)
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BUCKETS) + 1)
+        """For each bucket, without those below it. The last has no upper bound."""
+        self.sum = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.sum += seconds
+
+    @contextlib.contextmanager
+    def time(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.observe(time.monotonic() - began)
 
 
-ROWS = _counter("pcdc_rows", "Rows and deletes that the handler has acknowledged")
-ERRORS = _counter("pcdc_errors", "Failed handler calls and failed passes of a loop", "kind")
-SEAL_WAIT_SECONDS = _histogram("pcdc_seal_wait_seconds", "Time spent at the commit barrier")
-QUERY_SECONDS = _histogram("pcdc_query_seconds", "Reads of the captured table", "kind")
-HANDLER_SECONDS = _histogram("pcdc_handler_seconds", "Handler calls")
+S = TypeVar("S", bound=Counter | Histogram)
 
-_KINDS: dict[Counter | Histogram, list[tuple[str, ...]]] = {
-    ROWS: [()],
-    ERRORS: [("handler",), ("database",)],
-    SEAL_WAIT_SECONDS: [()],
-    QUERY_SECONDS: [("poll",), ("page",)],
-    HANDLER_SECONDS: [()],
-}
-"""The labels beside `capture` of each of a capture's series."""
-_listeners: dict[str, int] = defaultdict(int)
+
+class Metric(Generic[S]):
+    def __init__(self, new: Callable[[], S], name: str, meaning: str, *labels: str) -> None:
+        self.name, self.meaning, self.label_names = name, meaning, ("capture", *labels)
+        self.by_capture: dict[str, dict[tuple[str, ...], S]] = {}
+        """The series of each capture, by their other labels."""
+        self._new = new
+
+    def labels(self, capture: str, *others: str) -> S:
+        return self.by_capture.setdefault(capture, {}).setdefault(others, self._new())
+
+
+ROWS = Metric(Counter, "pcdc_rows", "Rows and deletes that the handler has acknowledged")
+ERRORS = Metric(Counter, "pcdc_errors", "Failed handler calls and failed passes of a loop", "kind")
+SEAL_WAIT_SECONDS = Metric(Histogram, "pcdc_seal_wait_seconds", "Time spent at the commit barrier")
+QUERY_SECONDS = Metric(Histogram, "pcdc_query_seconds", "Reads of the captured table", "kind")
+HANDLER_SECONDS = Metric(Histogram, "pcdc_handler_seconds", "Handler calls")
+
+COUNTERS = ROWS, ERRORS
+HISTOGRAMS = SEAL_WAIT_SECONDS, QUERY_SECONDS, HANDLER_SECONDS
+
+
+def forget(capture: str) -> None:
+    for counter in COUNTERS:
+        counter.by_capture.pop(capture, None)
+    for histogram in HISTOGRAMS:
+        histogram.by_capture.pop(capture, None)
 
 
 class HandlerCalls:
@@ -65,67 +90,3 @@ class HandlerCalls:
         finally:
             self._began.remove(began)
             self._histogram.observe(time.monotonic() - began)
-
-
-class Series:
-    """The captures whose series one listener serves. A process may have several listeners."""
-
-    def __init__(self) -> None:
-        self._names: frozenset[str] = frozenset()
-        self._held: frozenset[str] = frozenset()
-
-    def follow(self, captures: Collection[str], kept: Collection[str] = ()) -> None:
-        """A capture's series are dropped once no listener serves or keeps them."""
-        self._names = frozenset(captures)
-        old, self._held = self._held, self._names.union(kept)
-        for name in self._held - old:
-            _listeners[name] += 1
-            ERRORS.labels(name, "database")  # a rate misses the first event of an absent series
-        for name in old - self._held:
-            _listeners[name] -= 1
-            if not _listeners[name]:
-                del _listeners[name]
-                _forget(name)
-
-    async def exposition(self, gauges: Collector) -> bytes:
-        """Ours, then the default registry's: those of the process, and those of handlers."""
-        # With a thousand captures this takes long enough to hold up the loops.
-        text, taken = await asyncio.to_thread(_ours, gauges, self._names)
-        try:
-            families = prometheus_client.REGISTRY.collect()
-            for family in (f for f in families if f.name not in taken):  # twice would be invalid
-                text += _text(family)
-        except Exception as error:  # a handler's code, which must not hide the metrics that alert
-            log.warning("a handler's metric cannot be read", error=type(error).__name__)
-        return text
-
-
-def _forget(capture: str) -> None:
-    for metric, kinds in _KINDS.items():
-        for kind in kinds:
-            with contextlib.suppress(KeyError):  # older releases raise it for an absent series
-                metric.remove(capture, *kind)
-
-
-def _ours(gauges: Collector, captures: Collection[str]) -> tuple[bytes, set[str]]:
-    """The text, and the names of its families."""
-    counted = list(REGISTRY.collect())
-    for family in counted:
-        family.samples = [s for s in family.samples if s.labels["capture"] in captures]
-    families = [*gauges.collect(), *counted]
-    return b"".join(map(_text, families)), {family.name for family in families}
-
-
-def _text(family: Metric) -> bytes:
-    """Without the time at which each series was made, which only a global setting turns off."""
-    shown = copy.copy(family)
-    shown.samples = [s for s in family.samples if s.name != f"{family.name}_created"]
-    return prometheus_client.generate_latest(_Collected([shown]))
-
-
-@dataclass(frozen=True)
-class _Collected(Collector):
-    families: list[Metric]
-
-    def collect(self) -> list[Metric]:
-        return self.families

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pcdc_async.runtime import metrics
 from pcdc_async.runtime.pacing import CostPace
 from pcdc_async.runtime.tasks import in_background
 from pcdc_async.server.conflicts import Conflicts
@@ -19,6 +18,7 @@ from pcdc_async.status.reading import blank
 from pcdc_async.web.history import SAMPLE_EVERY, History, Point, is_pass_due, point
 from pcdc_async.web.lineup import Entry, Lineup
 from pcdc_async.web.readings import Reading, Readings
+from pcdc_async.web.series import Series
 from pcdc_async.web.silence import Silence
 
 _ANSWER_WITHIN = 1.5
@@ -53,7 +53,7 @@ class Monitor:
         health: Health,
         conflicts: Conflicts,
     ) -> None:
-        self.history, self.series = History(), metrics.Series()
+        self.history, self.series = History(), Series()
         self._lineup, self._inspector = lineup, inspector
         self._health, self._conflicts = health, conflicts
         self._readings, self._assessor = Readings(inspector), Assessor()
