@@ -2,8 +2,9 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
+
+import msgspec
 
 from pcdc_async.state.ledger import Marks
 
@@ -16,8 +17,7 @@ _AGAIN_AFTER_A_START = 1.05, 4, 16, 64, 256
 """Nor does the commit, however late, of another transaction that began in that second."""
 
 
-@dataclass(frozen=True, slots=True)
-class Hint:
+class Hint(msgspec.Struct, frozen=True):
     """It can miss a change, and so it is never a proof."""
 
     updated_at: datetime | None
@@ -27,8 +27,7 @@ class Hint:
     """On MariaDB, `updated_at` is when the last transaction began, and not when it committed."""
 
 
-@dataclass(frozen=True, slots=True)
-class News:
+class News(msgspec.Struct, frozen=True):
     """What a survey has found about one capture. A part is None if it could not be read."""
 
     now: datetime | None

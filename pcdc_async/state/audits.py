@@ -1,9 +1,10 @@
 """Each capture's audit: what shows a restore, what was noticed, and the lease on repairing it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.text import Sql
@@ -12,8 +13,7 @@ from pcdc_async.state.server import StateServer
 from pcdc_async.state.tables import ABSENT, AUDITS, CAPTURES, CaptureTables, micros
 
 
-@dataclass(frozen=True, slots=True)
-class AuditRow:
+class AuditRow(msgspec.Struct, frozen=True):
     """sql/schema.sql explains the columns."""
 
     id: int
@@ -31,8 +31,7 @@ class AuditRow:
     """Where the earliest gap begins that holds one of the versions that were asked about."""
 
 
-@dataclass(frozen=True, slots=True)
-class Notice:
+class Notice(msgspec.Struct, frozen=True):
     reason: str
     """What has happened, in words."""
     surplus_after: int | None
@@ -40,8 +39,7 @@ class Notice:
     may_delete: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class OpenNotice:
+class OpenNotice(msgspec.Struct, frozen=True):
     is_reborn: bool
     """Whether our tables were created anew, and no daemon has looked since."""
     reason: str | None
@@ -110,8 +108,7 @@ class Audits:
         return result.matched > 0
 
 
-@dataclass(frozen=True, slots=True)
-class Pass:
+class Pass(msgspec.Struct, frozen=True):
     position: str | None
     notice: Notice | None
 

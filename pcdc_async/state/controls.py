@@ -4,8 +4,9 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import CaptureSettings
@@ -19,8 +20,7 @@ Mode = Literal["running", "paused", "removed"]
 REMOVED = "`pcdc-async remove` has removed it. `resume`, a reload or a new process starts it anew"
 
 
-@dataclass(frozen=True, slots=True)
-class Control:
+class Control(msgspec.Struct, frozen=True):
     mode: Mode = "running"
     restarts: int = 0
     """When it rises, each node starts the capture again from its stored state."""

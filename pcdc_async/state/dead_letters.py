@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from datetime import datetime
+
+import msgspec
 
 from pcdc_async.source.keys import Key, dump_key, load_key
 from pcdc_async.state.tables import CaptureTables
@@ -11,8 +12,7 @@ from pcdc_async.state.tables import CaptureTables
 _AT_ONCE = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Letter:
+class Letter(msgspec.Struct, frozen=True):
     key: Key
     error: str
     failed_at: datetime

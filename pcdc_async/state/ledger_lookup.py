@@ -1,13 +1,13 @@
 """Reading the ledger with no claim and no write, for `verify`."""
 
-from dataclasses import dataclass
 from datetime import datetime
+
+import msgspec
 
 from pcdc_async.state.tables import CaptureTables
 
 
-@dataclass(frozen=True, slots=True)
-class RangeState:
+class RangeState(msgspec.Struct, frozen=True):
     version: int
     doubted_version: int
     """What was delivered before this version is unknown. 0 if the record needs no such doubt."""
@@ -17,8 +17,7 @@ class RangeState:
     """The number of its records and notes."""
 
 
-@dataclass(frozen=True, slots=True)
-class OldestRanges:
+class OldestRanges(msgspec.Struct, frozen=True):
     """Those with the lowest `compared_at`. A pass that advances takes them one by one."""
 
     compared_at: datetime

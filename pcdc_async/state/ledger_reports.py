@@ -4,11 +4,12 @@ Ages are in seconds, on the state's clock.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from pcdc_async.server.budget import Budget
 from pcdc_async.state.reports import PACE_WINDOW
@@ -18,8 +19,7 @@ from pcdc_async.state.tables import CaptureTables, ledger_names
 _RANGES_LISTED = 100
 
 
-@dataclass(frozen=True, slots=True)
-class RowCount:
+class RowCount(msgspec.Struct, frozen=True):
     counted: int
     is_partial: bool
     """Whether some range has not been counted yet."""
@@ -29,8 +29,7 @@ class RowCount:
         return max(self.counted, estimated_rows) if self.is_partial else self.counted
 
 
-@dataclass(frozen=True, slots=True)
-class LedgerLoad:
+class LedgerLoad(msgspec.Struct, frozen=True):
     """A first load or a replay that is made by comparing."""
 
     is_first: bool
@@ -43,8 +42,7 @@ class LedgerLoad:
     rows: RowCount
 
 
-@dataclass(frozen=True, slots=True)
-class RangeReport:
+class RangeReport(msgspec.Struct, frozen=True):
     id: int
     is_held: bool
     node: str
@@ -57,8 +55,7 @@ class RangeReport:
     """For how long workers have tried it with no progress."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LedgerReport:
+class LedgerReport(msgspec.Struct, frozen=True, kw_only=True):
     ranges: int
     mean_cost: float
     """The server's seconds for comparing one range."""

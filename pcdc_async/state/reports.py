@@ -3,8 +3,9 @@
 Ages are in seconds, on the state's clock.
 """
 
-from dataclasses import dataclass
 from datetime import datetime
+
+import msgspec
 
 from pcdc_async.mysql.text import Sql
 from pcdc_async.state.partitions import DELETES, Partition, Track
@@ -15,8 +16,7 @@ PACE_WINDOW = 300
 """A load's pace is measured over this many seconds."""
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
+class Summary(msgspec.Struct, frozen=True):
     pending: int
     failing: int
     expected_rows: int
@@ -26,8 +26,7 @@ class Summary:
     """Since the first run, unless its row has been pruned."""
 
 
-@dataclass(frozen=True, slots=True)
-class PartitionReport:
+class PartitionReport(msgspec.Struct, frozen=True):
     track: Track
     id: int
     is_complete: bool
@@ -41,16 +40,14 @@ class PartitionReport:
     """Until its lease ends, or until it may be tried again."""
 
 
-@dataclass(frozen=True, slots=True)
-class SlowestReport:
+class SlowestReport(msgspec.Struct, frozen=True):
     id: int
     seconds: float
     node: str
     error: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class LoadReport:
+class LoadReport(msgspec.Struct, frozen=True):
     track: Track
     unfinished: int
     done: int
@@ -60,15 +57,13 @@ class LoadReport:
     idle_seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Unfinished:
+class Unfinished(msgspec.Struct, frozen=True):
     partition: Partition
     is_counted: bool
     age: float
 
 
-@dataclass(frozen=True, slots=True)
-class NextToDeliver:
+class NextToDeliver(msgspec.Struct, frozen=True):
     id: int
     lower: datetime
     position: str | None

@@ -3,10 +3,12 @@
 import hashlib
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from pcdc_async.api.batch import Column, EncodedText, Row, encoded_rows
 from pcdc_async.api.errors import SetupError
@@ -32,16 +34,14 @@ KEYS_AT_ONCE = 500
 """With many more in one condition, the optimizer gives up on the index."""
 
 
-@dataclass(frozen=True, slots=True)
-class Range:
+class Range(msgspec.Struct, frozen=True):
     """Two places in the key. None is no bound."""
 
     after: Key | None = None
     through: Key | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True):
     """A row of the table."""
 
     key: Key
