@@ -2,7 +2,6 @@
 
 import argparse
 import re
-from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
@@ -60,6 +59,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(EXIT_SETUP, f"{self.prog}: {message}. See --help\n")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version  # reading it takes longer than all the parsing
+
+        print(version("pcdc-async"))
+        parser.exit()
+
+
 def _text(argument: str) -> str:
     """In an ASCII locale Python leaves the other bytes of an argument undecoded."""
     return argument.encode(errors="surrogateescape").decode(errors="replace")
@@ -101,7 +108,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         parents=[anywhere, once],
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=version("pcdc-async"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def add(name: str, meaning: str, example: str, *parents: _Parser) -> argparse.ArgumentParser:

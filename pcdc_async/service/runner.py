@@ -9,13 +9,11 @@ from typing import Self
 
 import structlog
 
-from pcdc_async.comparing.once import one_pass
 from pcdc_async.delivery.calls import Delivery
 from pcdc_async.delivery.empty_batches import EmptyBatches
 from pcdc_async.runtime.pacing import RateLimit
 from pcdc_async.runtime.tasks import in_background
 from pcdc_async.sealing.sealer import Sealer
-from pcdc_async.service.comparing import Comparing
 from pcdc_async.service.crew import Crew
 from pcdc_async.service.node import Capture, Node, Sending
 from pcdc_async.service.origins import follow_stamp
@@ -136,6 +134,9 @@ class Runner:
         return True
 
     async def _compare(self) -> None:
+        from pcdc_async.comparing.once import one_pass  # many processes only poll
+        from pcdc_async.service.comparing import Comparing
+
         node, ledger = self._node, self.capture.store.ledger
         with self._crew() as crew:
             comparing = Comparing(node, self.capture, self._sending, crew.stopping)

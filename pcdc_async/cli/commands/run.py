@@ -1,7 +1,6 @@
 """`run`, with or without `--once`."""
 
 import asyncio
-import gc
 import signal
 from argparse import Namespace
 from functools import partial
@@ -18,11 +17,4 @@ async def main(node: Node, arguments: Namespace) -> bool:
         loop.add_signal_handler(number, daemon.stop)
     if not arguments.once:
         loop.add_signal_handler(signal.SIGHUP, daemon.reload)
-    tune_collector()
     return await daemon.run()
-
-
-def tune_collector() -> None:
-    """Pages make thousands of objects and no cycles, which the collector would keep rescanning."""
-    gc.freeze()
-    gc.set_threshold(100_000)

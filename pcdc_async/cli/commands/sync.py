@@ -8,7 +8,6 @@ from argparse import Namespace
 
 import structlog
 
-from pcdc_async.cli.commands.run import tune_collector
 from pcdc_async.cli.sync.plan import Plan
 from pcdc_async.cli.sync.running import Sync
 from pcdc_async.cli.sync.screens import Logs, Terminal
@@ -32,5 +31,4 @@ async def main(arguments: Namespace) -> bool:
     sync = Sync(plan, Terminal() if sys.stderr.isatty() else Logs(), arguments.once)
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, sync.stop)
-    tune_collector()
     return await sync.run()
