@@ -23,6 +23,7 @@ from tests.benchmarks import (
     report,
     scaling,
     search,
+    shapes,
     source_share,
 )
 from tests.benchmarks.rig import Rig
@@ -36,7 +37,7 @@ def history(_):
 
 MEASURES = {
     "first-load": first_load.measure,
-    "scattered-load": first_load.measure_scattered,
+    "shapes": shapes.measure,
     "formats": formats.measure,
     "latency": latency.measure,
     "source-share": source_share.measure,
@@ -74,9 +75,9 @@ def parse_options():
     add = parser.add_argument
     add("measures", nargs="*", metavar="MEASURE", help=f"{', '.join(MEASURES)} (default: all)")
     for flag, default, meaning in [
-        ("--rows", 1_000_000, "of first-load, mirror and search; large-load has ten times as many"),
+        ("--rows", 1_000_000, "of each load; large-load has ten times as many"),
         ("--backlog", 160_000, "rows of scaling"),
-        ("--rounds", 3, "of first-load, source-share, and the passes of comparing"),
+        ("--rounds", 3, "of the loads, source-share, and the passes of comparing"),
         ("--seconds", 10, "of each run of latency and source-share"),
         # Even an idle capture looks around every 90 seconds or sooner.
         ("--idle-seconds", 90, "for which idle watches"),

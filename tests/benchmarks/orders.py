@@ -38,7 +38,7 @@ SELECT
   TIMESTAMPADD(SECOND, i, '2025-01-01')
   {stamp}
 FROM counter"""
-_ROWS_A_STATEMENT = 100_000
+ROWS_A_STATEMENT = 100_000
 ONE_STAMP, NO_STAMP = "one_stamp", "no_stamp"
 
 
@@ -53,8 +53,8 @@ def create(sql, table, rows, scattered=0):
     micros = "0" if scattered == ONE_STAMP else f"1000000 * {second} + MOD(7919 * i, 1000000)"
     stamp = "" if scattered == NO_STAMP else f", TIMESTAMPADD(MICROSECOND, {micros}, '2025-01-01')"
     sql(_TABLE.format(table=table, stamp=stamp and _STAMP))
-    for first in range(0, rows, _ROWS_A_STATEMENT):
-        last = min(first + _ROWS_A_STATEMENT, rows) - 1
+    for first in range(0, rows, ROWS_A_STATEMENT):
+        last = min(first + ROWS_A_STATEMENT, rows) - 1
         sql(_FILL.format(table=table, first=first, last=last, stamp=stamp))
     sql(f"ANALYZE TABLE {table}")
 

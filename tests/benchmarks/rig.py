@@ -44,8 +44,11 @@ class Rig(contextlib.ExitStack):
     def url(self, database):
         return f"mysql://{USER}@127.0.0.1:{self.server.port}/{database}"
 
-    def orders(self, rows, scattered=0):
-        """The name of a database whose `orders` has that many rows. It is filled only once."""
+    def orders(self, rows, scattered=100):
+        """The name of a database whose `orders` has that many rows. It is filled only once.
+
+        As in most real tables, the stamps are unrelated to the keys, unless told otherwise.
+        """
         database = f"shop_{rows}_{scattered}"
         if database not in self._filled:
             self.sql(f"CREATE DATABASE {database}")
