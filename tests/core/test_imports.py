@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import pcdc_async
 from tests.support.writing import fill
 
 LIST_IMPORTS = {"PYTHONVERBOSE": "1"}
@@ -47,3 +48,7 @@ async def test_only_a_first_login_without_tls_imports_more_than_a_plain_run(pcdc
     # The server has cached the password now.
     second = imported_by(await pcdc.run("--once", env=LIST_IMPORTS))
     assert "aiomysql" in second and not second & NOT_FOR_A_PLAIN_RUN
+
+
+def test_each_public_name_is_found_on_first_use():
+    assert [getattr(pcdc_async, name).__name__ for name in pcdc_async.__all__] == pcdc_async.__all__
