@@ -15,7 +15,7 @@ from pcdc_async.api.rows import ByColumn, converted_values
 
 _BINARY_CHARSET = 63
 _NULL, _END = 0xFB, 0xFE  # only an error, 0xFF, is higher
-_LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}
+LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 LONGEST_PACKET = 0xFFFFFF
 HEADER_BYTES = 4
 _packet_start = struct.Struct("<IB").unpack_from
@@ -74,7 +74,7 @@ def split_rows(packets: bytes | bytearray, count: int, width: int) -> list[bytes
     read = io.BytesIO(packets).read
 
     def long_cell(marker: int) -> bytes:
-        return read(int.from_bytes(read(_LENGTH_BYTES[marker]), "little"))
+        return read(int.from_bytes(read(LENGTH_BYTES[marker]), "little"))
 
     # Each cell starts with a byte for its length. A row's first cell also has the packet's header.
     return [

@@ -5,19 +5,23 @@ It also has no limit on the size of a reply.
 """
 
 import asyncio
+import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pymysql.constants import COMMAND, CR
+from pymysql.constants import COMMAND, CR, SERVER_STATUS
 from pymysql.err import InternalError, OperationalError, raise_mysql_exception
-from pymysql.protocol import EOFPacketWrapper, FieldDescriptorPacket, MysqlPacket, OKPacketWrapper
 
 from pcdc_async.api.rows import Raw
-from pcdc_async.mysql.decoding import HEADER_BYTES, LONGEST_PACKET, count_rows
+from pcdc_async.mysql.decoding import HEADER_BYTES, LENGTH_BYTES, LONGEST_PACKET, count_rows
 from pcdc_async.mysql.failures import ReplyTooLarge
 from pcdc_async.mysql.row_packets import RowPackets
 
-_ERROR = b"\xff"
+_OK, _LOCAL_FILE, _EOF, _ERROR = 0x00, 0xFB, 0xFE, 0xFF
+"""The first byte of a message."""
+_HAS_NEXT = SERVER_STATUS.SERVER_MORE_RESULTS_EXISTS
+_field_end = struct.Struct("<H4xB5x").unpack
+"""The definition of a column ends in twelve bytes, with its character set and its type."""
 _READ_BYTES = 2**20
 _LOST = CR.CR_SERVER_LOST, "Lost connection to MySQL server during query"
 
@@ -28,6 +32,11 @@ class Outcome(NamedTuple):
     rows: Sequence[Raw]
     matched: int
     insert_id: int
+
+
+class _Field(NamedTuple):
+    charsetnr: int
+    type_code: int
 
 
 class Exchange:
@@ -59,35 +68,44 @@ class Exchange:
     async def read(self) -> None:
         has_next = True
         while has_next:
-            packet = MysqlPacket(await self._payload(), "utf8")
-            if packet.is_ok_packet():
-                ok = OKPacketWrapper(packet)
-                outcome, has_next = Outcome((), ok.affected_rows, ok.insert_id), ok.has_next
-            elif packet.is_load_local_packet():
+            payload = self._arrived() or await self._payload()
+            if payload[0] == _OK:
+                matched, at = _number(payload, 1)
+                insert_id, at = _number(payload, at)
+                outcome, has_next = Outcome((), matched, insert_id), bool(payload[at] & _HAS_NEXT)
+            elif payload[0] == _LOCAL_FILE:
                 raise InternalError("the server asks for a local file, which we never send")
             else:
-                rows, has_next = await self._result_set(packet.read_length_encoded_integer() or 0)
+                rows, has_next = await self._result_set(_number(payload, 0)[0])
                 outcome = Outcome(rows, len(rows), 0)
             self.outcomes.append(outcome)
         self.is_complete = True
 
     async def _result_set(self, width: int) -> tuple[Sequence[Raw], bool]:
         """Return the rows, and whether the result of another statement follows."""
-        fields: list[Any] = [
-            FieldDescriptorPacket(await self._payload(), "utf8") for _ in range(width)
-        ]
-        await self._payload()  # an EOF packet ends the list of columns
-        rows = RowPackets(fields)
+        # An EOF packet ends the list of columns.
+        *columns, _ = [self._arrived() or await self._payload() for _ in range(width + 1)]
+        rows = RowPackets([_Field(*_field_end(column[-12:])) for column in columns])
         while True:
             # This takes whole rows that have arrived. The lines below take any other packet.
             end, count = count_rows(self._data, self._at, rows.room)
             rows.add(self._data[self._at : end], count)
             self._at, self._packets = end, self._packets + count
-            payload = await self._payload()
-            packet = MysqlPacket(payload, "utf8")
-            if packet.is_eof_packet():
-                return rows.rows(), bool(EOFPacketWrapper(packet).has_next)
+            payload = self._arrived() or await self._payload()
+            if payload[0] == _EOF and len(payload) < 9:  # a row that starts so is much longer
+                return rows.rows(), bool(payload[3] & _HAS_NEXT)
             rows.add_payload(payload, self._packets - 1)
+
+    def _arrived(self) -> bytes | None:
+        """The next message, if it is an ordinary one and is here. This saves most of the awaits."""
+        data, start = self._data, self._at + HEADER_BYTES
+        length = int.from_bytes(data[self._at : start - 1], "little")
+        if not (0 < length < LONGEST_PACKET and start + length <= len(data)):
+            return None
+        if data[start - 1] != self._packets % 256 or data[start] == _ERROR:
+            return None
+        self._at, self._packets = start + length, self._packets + 1
+        return data[start : self._at]
 
     async def _payload(self) -> bytes:
         """Read one message, which may span several packets. Raise it if it is an error."""
@@ -101,7 +119,7 @@ class Exchange:
             self._packets += 1
             parts.append(await self._take(int.from_bytes(header[:3], "little")))
         payload = b"".join(parts)
-        if payload.startswith(_ERROR):
+        if payload[0] == _ERROR:
             self.is_complete = True
             raise_mysql_exception(payload)
         return payload
@@ -124,3 +142,9 @@ class Exchange:
         if self._max_bytes and self.received > self._max_bytes:
             raise ReplyTooLarge
         return chunk
+
+
+def _number(payload: bytes, at: int) -> tuple[int, int]:
+    """Return the number at that place, and where it ends. A large one begins with its size."""
+    end = at + 1 + LENGTH_BYTES.get(payload[at], 0)
+    return int.from_bytes(payload[at + 1 : end] or payload[at:end], "little"), end
