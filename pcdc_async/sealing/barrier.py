@@ -85,7 +85,7 @@ class Barrier:
                     waited = time.monotonic() - began
                     if waited > _LOG_AFTER:
                         self._log_once(oldest, table, logged)
-                    await asyncio.sleep(min(max(waited / 4, 0.002), 0.25))
+                    await asyncio.sleep(min(waited / 4, 0.25))
                     sample = await probe.sample()
                     seen = step(sample)
                     awaited = {

@@ -8,12 +8,14 @@ from pcdc_async.sealing.samples import Blocker
 from pcdc_async.server.clock import Clock, Reading
 from pcdc_async.source.table import TableName
 
+_USUAL_WAIT = 0.25
+
 
 class BarrierWait:
     def __init__(self, barrier: Barrier, clock: Clock, table: TableName, capture: str) -> None:
         self.blocker: Blocker | None = None
         self.was_held = False
-        """Whether the last wait met a blocker."""
+        """Whether a blocker held the last wait for longer than a usual commit does."""
         self._barrier, self._clock, self._table = barrier, clock, table
         self._seconds = metrics.SEAL_WAIT_SECONDS.labels(capture)
         self._held_since: float | None = None
@@ -29,7 +31,7 @@ class BarrierWait:
         self._held_since = self._held_since or began
         sample = await self._barrier.wait(self._table, self._note)
         self._seconds.observe(time.monotonic() - began)
-        self.was_held = self.blocker is not None
+        self.was_held = self.blocker is not None and self.held_for > _USUAL_WAIT
         self.clear()
         later = await self._clock.confirm(sample.clock if sample else None)
         return (later.failovers, later.stepped_back) == (now.failovers, now.stepped_back)
