@@ -25,12 +25,10 @@ encoder = msgspec.json.Encoder(enc_hook=_plain_text)
 
 
 class _Change(msgspec.Struct, gc=False):
-    capture: str
-    database: str
-    table: str
-    op: str
+    capture: msgspec.Raw
+    """Its value, and the members that follow it up to `key`. They are the same for many rows."""
     key: object
-    version: int
+    version: msgspec.Raw
     row: object
 
 
@@ -54,10 +52,12 @@ def json_keys(batch: Batch) -> list[bytes]:
 
 
 def _changes(batch: Batch, op: str, rows: Sequence[Row]) -> Iterator[_Change]:
-    names = repeat(batch.capture), repeat(batch.database), repeat(batch.table)
+    start = {"capture": batch.capture, "database": batch.database, "table": batch.table, "op": op}
+    capture = msgspec.Raw(encoder.encode(start).removeprefix(b'{"capture":').removesuffix(b"}"))
+    version = msgspec.Raw(encoder.encode(batch.version))
     view = _view(rows, batch)
     objects = repeat(None) if op == "delete" and batch.hard_deletes else view.rows()
-    return map(_Change, *names, repeat(op), view.keys(), repeat(batch.version), objects)
+    return map(_Change, repeat(capture), view.keys(), repeat(version), objects)
 
 
 class _DictView:
