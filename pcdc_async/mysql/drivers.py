@@ -50,8 +50,7 @@ class Driver(ABC):
     """A driver raises its library's errors and has no deadline. `Session` deals with both."""
 
     _connection: Any = None
-    results_before_error: Sequence[Result] = ()
-    """After `run` has raised the server's error: those of the statements that had succeeded."""
+    _before_error: Sequence[Result] = ()
 
     async def connect(self, settings: MySQLSettings, tls: ssl.SSLContext | None) -> None:
         password = settings.current_password().encode(errors="surrogateescape")
@@ -91,6 +90,11 @@ class Driver(ABC):
         A reply of more than `max_bytes` raises ReplyTooLarge. That closes the connection, since the
         protocol has no other way to stop a reply.
         """
+
+    def take_results_before_error(self) -> list[Result]:
+        """After `run` has raised the server's error: those of the statements that had succeeded."""
+        results, self._before_error = self._before_error, ()
+        return list(results)
 
     @property
     def alive(self) -> bool:
@@ -140,7 +144,7 @@ class Aiomysql(Driver):
             exchange.send(data)
             await exchange.read()
         except MySQLError:
-            self.results_before_error = self._results(exchange)
+            self._before_error = self._results(exchange)
             raise
         finally:
             if not exchange.is_complete:  # the next query would read the rest of this reply
@@ -213,16 +217,17 @@ class Asyncmy(Driver):
 
     async def run(self, sql: str, max_bytes: int | None) -> list[Result]:
         self._received, self._max_bytes = 0, max_bytes
-        connection = self._connection
+        connection, results = self._connection, list[Outcome]()
         try:
             await connection.query(sql, unbuffered=True)
-            results = [await self._outcome()]
+            results.append(await self._outcome())
             while connection._result.has_next:
                 await connection.next_result(unbuffered=True)
                 results.append(await self._outcome())
         except Exception:
             if self._is_too_large:
                 raise ReplyTooLarge from None
+            self._before_error = [Result(*outcome, self._received) for outcome in results]
             raise
         return [Result(*outcome, self._received) for outcome in results]
 

@@ -4,6 +4,7 @@ This is best effort and moves no checkpoint: the sealed read delivers the same r
 """
 
 import asyncio
+import random
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
@@ -63,7 +64,9 @@ class LookAhead:
 
     async def run(self) -> None:
         settings, sealer = self._settings, self._sealer
-        is_failing = may_search = False
+        # Captures that have started together should not search together.
+        is_failing, may_search = False, random.random() < 0.5
+        await asyncio.sleep(random.uniform(0, settings.look_ahead or 0) / _LOOKS)
         while settings.look_ahead:
             period = max(settings.look_ahead / _LOOKS, settings.throttle)
             await asyncio.sleep(max(period, self._budget.pause))

@@ -13,7 +13,7 @@ import structlog
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import SourceSettings
 from pcdc_async.mysql.drivers import Result
-from pcdc_async.mysql.failures import Code, DatabaseError
+from pcdc_async.mysql.failures import Code, DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.pool import Pool, Session
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, literal
@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 _DDL_TIMEOUT = 3600
 _ROWS_A_DELETE = 5000
+_SHARED_PAGES = 2**20
+"""The most bytes that the pages of one packet may have together."""
 SAME_START = 1.5
 """A server tells its uptime in whole seconds."""
 _TRIES_A_SERVER, _MOST_TRIES = 20, 200
@@ -51,7 +53,12 @@ class Database:
             "pages": Pool(settings, workers + 1, lock_wait=1, fast=True),
             "trials": Pool(settings, 1, lock_wait=2),
         }
-        self._queues = {p: PacketQueue(partial(self._send, p)) for p in self._pools}
+        self._queues = {
+            p: PacketQueue(
+                partial(self._send, p, max_bytes=_SHARED_PAGES if p == "pages" else None)
+            )
+            for p in self._pools
+        }
         self.locked = LockedTables(self._is_in_time)
         self._whoami = query("whoami")
         self._server_of: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
@@ -132,7 +139,8 @@ class Database:
     ) -> list[Result]:
         if is_small and self._pools[purpose].is_busy:
             await self._queues[purpose].run(request)
-        else:
+        if request.outcome is None or isinstance(request.outcome, ReplyTooLarge):
+            request.outcome = None  # the pages that shared its packet may be the large ones
             await self._send(purpose, lambda: [request], timeout, max_bytes)
         return request.results()
 
@@ -173,7 +181,7 @@ class Database:
         except DatabaseError as error:
             if not error.is_from_server or time.monotonic() >= deadline:
                 raise
-            results, failure = list(session.driver.results_before_error), error
+            results, failure = session.driver.take_results_before_error(), error
         replies = list(replies_in(results))
         for request, (own, server) in zip(requests, replies, strict=False):
             self._check_server(session, server)

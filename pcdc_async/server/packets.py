@@ -16,8 +16,8 @@ from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql
 
 _MOST_REQUESTS, _MOST_LETTERS = 25, 2**16
-"""The replies of so many small requests fit the socket's buffers. The server thus never waits for
-us in the middle of a transaction."""
+"""The state's replies to so many requests fit the socket's buffers. The server thus never waits
+for us in the middle of a transaction."""
 _LONGEST_WAIT_AFTER_CANCEL = 2.0
 _END = secrets.token_hex(8)
 _PROOF = query("proof", server=Sql(query("whoami").removeprefix("SELECT ")), token=_END)

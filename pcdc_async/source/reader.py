@@ -21,6 +21,8 @@ from pcdc_async.source.selection import Selection
 PAGE_BYTES = 4 * 2**20
 """What a page aims at. One that passes four times this is dropped, and read again in fewer rows."""
 _PAGE_ROWS = 25_000
+_SMALL_ROWS = 1000
+"""A read of no more rows may share its packet with those of other captures."""
 _MOST_SHAPES = 10
 """A read gives up for now if the table has changed so often during it."""
 
@@ -54,7 +56,9 @@ class Reader:
             table = (await self.schema.current()).table
             try:
                 with self._poll_seconds.time():
-                    results = budget.run(sql()) if budget else self._run("polls", sql())
+                    results = (
+                        budget.run(sql()) if budget else self._run("polls", sql(), is_small=True)
+                    )
                     return (await results)[-1].rows
             except DatabaseError as error:
                 await self.schema.refresh_or_raise(error, table)
@@ -65,6 +69,7 @@ class Reader:
         max_bytes: int | None = None,
         budget: Budget | None = None,
         timed: bool = False,
+        is_small: bool = False,
     ) -> Reply:
         """Read rows, and prove in the same packet that no column was added or changed meanwhile."""
         schema = self.schema
@@ -79,7 +84,7 @@ class Reader:
                     if budget:
                         results = await budget.run(packet)
                     else:
-                        results = await self._run("pages", packet, max_bytes)
+                        results = await self._run("pages", packet, max_bytes, is_small)
             except DatabaseError as error:
                 await schema.refresh_or_raise(error, selection.table)
                 continue
@@ -100,7 +105,8 @@ class Reader:
         limit, began = min(most, self._rows_that_fit), time.monotonic()
         try:
             max_bytes = 4 * PAGE_BYTES if limit > 1 else None
-            reply = await self.read(lambda: sql(limit), max_bytes, timed=timed)
+            is_small = most <= _SMALL_ROWS
+            reply = await self.read(lambda: sql(limit), max_bytes, timed=timed, is_small=is_small)
         except ReplyTooLarge:
             reply = None  # the error holds what was received, and must be gone before the next try
         except DatabaseError as error:
@@ -116,13 +122,15 @@ class Reader:
             self._rows_that_fit = max(1, min(int(room * len(reply.rows)), 2 * self._rows_that_fit))
         return replace(reply, limit=limit)
 
-    async def _run(self, purpose: Purpose, sql: str, max_bytes: int | None = None) -> list[Result]:
+    async def _run(
+        self, purpose: Purpose, sql: str, max_bytes: int | None = None, is_small: bool = False
+    ) -> list[Result]:
         return await self.database.run(
             purpose,
             sql,
             max_bytes=max_bytes,
             table=self.schema.name.sql,
-            is_small=purpose == "polls",
+            is_small=is_small,
         )
 
 
@@ -136,7 +144,9 @@ class BilledReader(Reader):
         super().__init__(reader.database, reader.schema, settings)
         self._poll_seconds, self._charge = self._page_seconds, charge
 
-    async def _run(self, purpose: Purpose, sql: str, max_bytes: int | None = None) -> list[Result]:
+    async def _run(
+        self, purpose: Purpose, sql: str, max_bytes: int | None = None, is_small: bool = False
+    ) -> list[Result]:
         began = time.monotonic()
         try:
             return await super()._run("pages", sql, max_bytes)

@@ -141,7 +141,8 @@ class Progress:
 
     async def delivered_until(self, track: Track, boundary: datetime) -> datetime:
         """All of the track's stamps below this have been delivered."""
-        oldest = await self._tables.value("oldest_unfinished", track=track.number)
+        sql = self._tables.sql("oldest_unfinished", track=track.number)
+        ((oldest,),) = (await self._state.run_small(sql))[0].rows
         return min(oldest or boundary, boundary)
 
     async def front(self, track: Track) -> Front | None:
