@@ -16,11 +16,12 @@ from pcdc_async.source.ranges import KeyBounds
 from pcdc_async.source.stamps import BEGINNING, Span
 from pcdc_async.state.controls import Control
 from pcdc_async.state.inventory import Inventory
-from pcdc_async.state.lease import LeaseLost
+from pcdc_async.state.lease import LeaseLost, NewLease
 from pcdc_async.state.ledger import Due, Lane
 from pcdc_async.state.notes import Kind
 from pcdc_async.state.packing import ABSENT, UNKNOWN, Entries, Packer
 from pcdc_async.state.partitions import LIVE, GiveUp
+from pcdc_async.state.progress import NewPartition
 from pcdc_async.state.range_lease import Finish, Outcome, Piece, RangeLease, key_signature
 from pcdc_async.toolkit import load_settings
 from tests.state.conftest import ELSEWHERE
@@ -163,6 +164,30 @@ async def test_a_lease_has_one_holder_and_the_next_goes_on_from_its_checkpoint(p
         await lease.checkpoint(position, 10, is_last=True)
     assert not (await first.progress.pending(10, None)).any_unfinished
     assert await first.progress.newest_complete() == id
+
+
+async def test_a_new_partition_is_stored_claimed_and_given_versions_at_once(processes, store):
+    first, second = await processes(2)
+    head = (await first.progress.heads())[LIVE]
+    row = head.partition(Span(head.upper, head.upper + SECOND))
+    floor = "SELECT version, (SELECT noted_version FROM zzz_pcdc_ledgers) FROM zzz_pcdc_captures"
+
+    async def new_lease(process):
+        await process.store.versions.take(1)  # a process's first version is taken by itself
+        new, versions = NewPartition(row, head), process.store.versions.for_partition()
+        return new, versions, NewLease(process.leases, new, versions)
+
+    (won, versions, lease), (lost, _, late) = await new_lease(first), await new_lease(second)
+    ((before, _),) = store(floor)
+    async with lease.claimed() as partition:
+        assert won.is_stored.result() and partition.range.span.lower == head.upper
+        assert lease.id == await first.progress.last_id() and await second.offered() == []
+        ((taken, noted),) = store(floor)
+        async with late.claimed() as nothing:
+            assert nothing is None and lost.is_stored.result() is False
+        assert before < taken == noted and store(floor) == [(taken, noted)]
+        assert (await versions.read(first.progress.last_id))[0] > before
+    assert await second.offered() == [lease.id]  # it was released
 
 
 async def test_a_lease_that_has_run_out_is_taken_over(processes, store):

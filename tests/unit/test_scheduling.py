@@ -11,7 +11,7 @@ from pcdc_async.pipeline.offers import OfferQueue
 from pcdc_async.runtime.pacing import SharedCall
 from pcdc_async.runtime.tasks import in_background
 from pcdc_async.source.ranges import KeyBounds
-from pcdc_async.source.stamps import BEGINNING
+from pcdc_async.source.stamps import BEGINNING, Span
 from pcdc_async.state.partitions import DELETES, FIRST_LOAD, LIVE, Head, Kind, Offer, Track
 
 REPLAY = Track.of_replay(1)
@@ -30,6 +30,21 @@ def test_a_full_queue_keeps_its_live_offers():
     queue = OfferQueue(2)
     queue.replace_all([Offer(1, LIVE), *(Offer(id, REPLAY) for id in (2, 3, 4))])
     assert queue.take_live() == Offer(1, LIVE)
+
+
+async def test_a_partition_for_an_idle_worker_outlasts_new_offers():
+    queue, now = OfferQueue(2), datetime(2025, 1, 1)
+    head = Head(LIVE, 1, BEGINNING, "datetime(0)", now, timedelta(0))
+    worker = asyncio.create_task(queue.get())
+    await asyncio.sleep(0)
+    cut = asyncio.create_task(
+        queue.append(None, True, [head.partition(Span(BEGINNING, now))], head)
+    )
+    await asyncio.sleep(0)
+    queue.replace_all([Offer(1, REPLAY), Offer(2, LIVE)])
+    assert queue.take_live() == Offer(2, LIVE)
+    (await worker).settle(True)
+    assert await cut
 
 
 def test_each_track_has_a_kind():
