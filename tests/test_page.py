@@ -106,6 +106,10 @@ def test_the_dict_view(changes):
     assert batch_of(changes).with_encoded_text(["name"]).rows[0]["name"].data == b"\xa1\x40"
 
 
+def test_rows_with_no_encoded_text_stay_unread(changes):
+    assert batch_of(changes).with_encoded_text(["email"]).rows.unread_page
+
+
 def test_a_handlers_edits_reach_its_json_but_not_the_page(changes):
     page, batch = changes.rows.unread_page, batch_of(changes)
     before = page.dicts()

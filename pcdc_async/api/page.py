@@ -58,15 +58,17 @@ class Rows(Sequence[Row]):
         """The page, until the dicts exist. A handler may edit those, and its edits must count."""
         return self.page if self._dicts is None else None
 
-    def with_encoded_text(self, columns: Collection[str]) -> list[Row]:
-        """Put each EncodedText of these columns into the dicts, unless its text was edited."""
-        dicts = self._read()
+    def with_encoded_text(self, columns: Collection[str]) -> Sequence[Row]:
+        """Put each EncodedText of these columns into the dicts, unless its text was edited.
+
+        Most pages have none, and their dicts are not built.
+        """
         for name in self.page.encoded:
             if name in columns:
-                for row, value in zip(dicts, self.page.column(name), strict=True):
-                    if isinstance(value, EncodedText) and row.get(name) == value:
-                        row[name] = value
-        return list(dicts)
+                for at, value in enumerate(self.page.column(name)):
+                    if isinstance(value, EncodedText) and self[at].get(name) == value:
+                        self[at][name] = value
+        return self
 
     def __len__(self) -> int:
         return len(self.page.rows)
