@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from pcdc_async import Batch, Column
 from pcdc_async.destination import Record, version_keys
@@ -17,13 +19,22 @@ from pcdc_plugins.mirror.values import Row, literals
 BEGIN = "SET wait_timeout = 5, foreign_key_checks = 0 /*M! , check_constraint_checks = 0 */; BEGIN"
 _COMMIT = "COMMIT; SET wait_timeout = 28800"
 ROLLBACK = "ROLLBACK; SET wait_timeout = 28800"
+# The server passes over a statement's values several times. That is faster while they fit in the
+# processor's cache, so a transaction has several short INSERTs.
+_ROWS_AT_ONCE = 250
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, frozen=True, gc=False):
     key: str
     sql: str
     """The row's values, or for a delete the condition that finds it."""
-    row: Row
+    rows: Sequence[Row]
+    at: int = 0
+
+    @property
+    def row(self) -> Row:
+        """Reading one of a batch's lazy rows builds all of them, and most batches need none."""
+        return self.rows[self.at]
 
 
 class Statements:
@@ -68,7 +79,8 @@ class Statements:
         ]
         updates = [f"{self.first} = {_unless(' OR '.join(failures), self.first)}"]
         updates += [f"{name} = VALUES({name})" for name in map(quote, self.columns)]
-        return f"{self.insert(changes)} {', '.join(updates)}"
+        parts = (changes[at : at + _ROWS_AT_ONCE] for at in range(0, len(changes), _ROWS_AT_ONCE))
+        return "; ".join(f"{self.insert(part)} {', '.join(updates)}" for part in parts)
 
     def delete(self, changes: Sequence[Change]) -> str:
         return self.delete_where(" OR ".join(change.sql for change in changes))

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from operator import itemgetter
+from math import isfinite
 from typing import Any
 
 import msgspec
 
 from pcdc_async import Column
+from pcdc_async.destination import column_values
 from pcdc_async.toolkit import literal
 from pcdc_plugins.mirror.documents import with_exact_numbers
 
@@ -20,7 +21,10 @@ _JSON_IS_SQL = {int, Decimal, date, datetime}
 
 def tuples(rows: Sequence[Row], columns: Mapping[str, Column]) -> list[str]:
     """Return each row's values, separated by commas. One column at a time is faster."""
-    spelled = [_for_column(list(map(itemgetter(n), rows)), c) for n, c in columns.items()]
+    spelled = [
+        _for_column(column_values(rows, name, decimals_as_text=True), column)
+        for name, column in columns.items()
+    ]
     return list(map(",".join, zip(*spelled, strict=True)))
 
 
@@ -44,11 +48,18 @@ def stored_bytes(value: Any) -> bytes | None:
 def literals(values: Sequence[Any]) -> list[str]:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {str}:
-        return [
-            "NULL" if text is None else "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
-            for text in values
-        ]
+        whole = "".join(filter(None, values))
+        if "\\" in whole or "'" in whole:
+            values = [text and text.replace("\\", "\\\\").replace("'", "''") for text in values]
+        return ["NULL" if text is None else f"'{text}'" for text in values]
+    if kinds == {float} and all(map(isfinite, filter(None, values))):
+        # With no exponent, a number would be read as a DECIMAL.
+        texts = _json_items(values).split(",")
+        return [text if "e" in text or text == "null" else text + "e0" for text in texts]
     if values and kinds <= _JSON_IS_SQL:
-        text = msgspec.json.encode(values).decode()[1:-1]
-        return text.replace('Z"', '"').split(",")  # sessions run in UTC
+        return _json_items(values).replace('Z"', '"').split(",")  # sessions run in UTC
     return [getattr(value, "sql", None) or literal(value) for value in values]
+
+
+def _json_items(values: Sequence[Any]) -> str:
+    return msgspec.json.encode(values).decode()[1:-1]

@@ -10,9 +10,10 @@ import asyncio
 import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count, repeat
 
 from pcdc_async import Batch, Rejected, destination
-from pcdc_async.destination import Record, Shard, version_keys
+from pcdc_async.destination import Record, Shard, column_values, version_keys
 from pcdc_async.toolkit import (
     DatabaseError,
     Session,
@@ -29,7 +30,7 @@ from pcdc_plugins.mirror.values import Row, stored_bytes, tuples
 
 _DUPLICATE, DEADLOCK, _OVERFLOW = 1062, 1213, 1690
 _MOST_RACES = 20
-_STATEMENT_CHARACTERS = 1_000_000
+_PACKET_CHARACTERS = 1_000_000
 _DELETES_AT_ONCE = 500  # with many more, the optimizer does not use the index
 
 _Write = Callable[[Sequence[Change]], str]
@@ -46,7 +47,7 @@ class Writer:
         self._batch = shard.with_values(batch) if shard else batch
         self._conflicts = Conflicts(session, self._sql, self._batch, shard)
         # A character takes up to four bytes, and half of the packet is left for other SQL.
-        self._max_characters = min(table.max_packet // 8, _STATEMENT_CHARACTERS)
+        self._max_characters = min(table.max_packet // 8, _PACKET_CHARACTERS)
 
     async def write(self, non_strict: bool) -> None:
         """With `non_strict`, all rows are written with the server's strict mode switched off."""
@@ -74,7 +75,7 @@ class Writer:
         """Find the rows of deletes that have only a key's text. A trigger records no more."""
         deleted, found = self._batch.deleted if self._batch.hard_deletes else (), []
         for row in (row for row in deleted if self._sql.key.is_ambiguous(self._sql.key_of(row))):
-            tombstone = Change(self._sql.text_key(row), "FALSE", row)
+            tombstone = Change(self._sql.text_key(row), "FALSE", [row])
             await self._apply([tombstone], self._sql.delete)
             condition = self._sql.key.one_of([self._sql.key_of(row)])
             found += self._sql.named(await self._session.query(self._sql.select_keys(condition)))
@@ -85,9 +86,11 @@ class Writer:
         names = [
             name for name, column in self._sql.keys.items() if column.name in self._sql.encoded
         ]
-        rows = [r for r in self._batch.rows if any(stored_bytes(r[n]) is not None for n in names)]
+        keys = (map(stored_bytes, column_values(self._batch.rows, name)) for name in names)
+        places = {at for values in keys for at, data in enumerate(values) if data is not None}
+        rows = [self._batch.rows[at] for at in sorted(places)]
         for part in self._split(
-            [Change(self._sql.text_key(r), "", r) for r in rows], _DELETES_AT_ONCE
+            [Change(self._sql.text_key(r), "", [r]) for r in rows], _DELETES_AT_ONCE
         ):
             ours = destination.precedence(self._batch.version, is_delete=False)
             gone = await self._newer([change.key for change in part], ours)
@@ -97,7 +100,7 @@ class Writer:
         """A source may store '' for a wrong ENUM value. Copying that needs strict mode off."""
         rows = self._batch.rows
         enums = [c.name for c in self._batch.columns if c.base_type == "enum"]
-        if not any(row[name] in ("", b"") for name in enums for row in rows):
+        if not any(value in ("", b"") for name in enums for value in column_values(rows, name)):
             return rows, ()
         parts: tuple[list[Row], list[Row]] = [], []
         for row in rows:
@@ -112,7 +115,7 @@ class Writer:
                 await self._apply(part, self._sql.upsert)
 
     def _changes(self, rows: Sequence[Row], sql: list[str]) -> list[Change]:
-        return list(map(Change, version_keys(rows, self._sql.keys), sql, rows))
+        return list(map(Change, version_keys(rows, self._sql.keys), sql, repeat(rows), count()))
 
     def _split(self, changes: Sequence[Change], most: int) -> Iterator[Sequence[Change]]:
         """Split the changes into parts that fit in a packet."""
@@ -182,5 +185,5 @@ class Writer:
                 if len(exact) < room:
                     sql, room = exact, room - len(exact)
             values.append(sql)
-        await self._apply([change._replace(sql=",".join(values))], self._sql.upsert)
+        await self._apply([Change(change.key, ",".join(values), [change.row])], self._sql.upsert)
         await self._session.run("SET " + ", ".join(f"{name} = NULL" for name in variables))

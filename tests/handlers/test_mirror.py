@@ -122,6 +122,30 @@ async def test_an_old_batch_neither_overwrites_nor_revives(db, mirror):
 
 
 @both
+async def test_a_late_load_keeps_the_changes_that_came_before_it(db, mirror):
+    db("CREATE TABLE orders (id INT PRIMARY KEY, v VARCHAR(20), UNIQUE (v))")
+    await mirror.handle(batch(5, {1: "new", 300: "v599"}, deleted=[2, 400]))
+    load = {id: f"v{id}" for id in range(600)}  # enough for several INSERTs in one transaction
+    for _ in "sent", "repeated":
+        await mirror.handle(batch(4, load))
+        kept = {id: v for id, v in load.items() if id not in (2, 400, 599)}
+        assert held(db) == kept | {1: "new", 300: "v599"}
+
+
+@both
+async def test_doubles_keep_every_bit(db, mirror):
+    chance = random.Random(7)
+    values = [None, 0.0, -0.0, 0.1, 1e15, 1e16, 5e-324, sys.float_info.min, -sys.float_info.max]
+    values += [chance.uniform(-1, 1) * 10.0 ** chance.randint(-30, 30) for _ in range(500)]
+    columns = COLUMNS[0], Column("v", "double")
+    await mirror.handle(batch(1, enumerate(values), columns=columns))
+    found = [v for (v,) in db("SELECT v FROM orders ORDER BY id")]
+    assert found == values
+    with pytest.raises(DatabaseError):
+        await mirror.handle(batch(2, {1: float("nan")}, columns=columns))
+
+
+@both
 async def test_a_key_that_changes_case_in_any_order(db, mirror):
     cases = itertools.product([(2, 3), (3, 2), (2, 2)], itertools.permutations(range(3)))
     expected = {}
