@@ -48,7 +48,7 @@ class MirrorOptions(MySQLSettings, DestinationOptions):
 class Mirror(Verifiable):
     Options = MirrorOptions
     json_as_text = True
-    lazy_rows = True  # for `Batch.with_encoded_text`
+    lazy_rows = True  # for `column_values` and `Batch.with_encoded_text`
     empty_batches = True
 
     def __init__(self, options: MirrorOptions) -> None:
