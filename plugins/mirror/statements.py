@@ -19,9 +19,6 @@ from pcdc_plugins.mirror.values import Row, literals
 BEGIN = "SET wait_timeout = 5, foreign_key_checks = 0 /*M! , check_constraint_checks = 0 */; BEGIN"
 _COMMIT = "COMMIT; SET wait_timeout = 28800"
 ROLLBACK = "ROLLBACK; SET wait_timeout = 28800"
-# The server passes over a statement's values several times. That is faster while they fit in the
-# processor's cache, so a transaction has several short INSERTs.
-_ROWS_AT_ONCE = 250
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
@@ -79,8 +76,7 @@ class Statements:
         ]
         updates = [f"{self.first} = {_unless(' OR '.join(failures), self.first)}"]
         updates += [f"{name} = VALUES({name})" for name in map(quote, self.columns)]
-        parts = (changes[at : at + _ROWS_AT_ONCE] for at in range(0, len(changes), _ROWS_AT_ONCE))
-        return "; ".join(f"{self.insert(part)} {', '.join(updates)}" for part in parts)
+        return f"{self.insert(changes)} {', '.join(updates)}"
 
     def delete(self, changes: Sequence[Change]) -> str:
         return self.delete_where(" OR ".join(change.sql for change in changes))

@@ -30,7 +30,7 @@ from pcdc_plugins.mirror.values import Row, stored_bytes, tuples
 
 _DUPLICATE, DEADLOCK, _OVERFLOW = 1062, 1213, 1690
 _MOST_RACES = 20
-_PACKET_CHARACTERS = 1_000_000
+_STATEMENT_CHARACTERS = 1_000_000
 _DELETES_AT_ONCE = 500  # with many more, the optimizer does not use the index
 
 _Write = Callable[[Sequence[Change]], str]
@@ -47,7 +47,7 @@ class Writer:
         self._batch = shard.with_values(batch) if shard else batch
         self._conflicts = Conflicts(session, self._sql, self._batch, shard)
         # A character takes up to four bytes, and half of the packet is left for other SQL.
-        self._max_characters = min(table.max_packet // 8, _PACKET_CHARACTERS)
+        self._max_characters = min(table.max_packet // 8, _STATEMENT_CHARACTERS)
 
     async def write(self, non_strict: bool) -> None:
         """With `non_strict`, all rows are written with the server's strict mode switched off."""

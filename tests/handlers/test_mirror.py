@@ -125,7 +125,7 @@ async def test_an_old_batch_neither_overwrites_nor_revives(db, mirror):
 async def test_a_late_load_keeps_the_changes_that_came_before_it(db, mirror):
     db("CREATE TABLE orders (id INT PRIMARY KEY, v VARCHAR(20), UNIQUE (v))")
     await mirror.handle(batch(5, {1: "new", 300: "v599"}, deleted=[2, 400]))
-    load = {id: f"v{id}" for id in range(600)}  # enough for several INSERTs in one transaction
+    load = {id: f"v{id}" for id in range(600)}
     for _ in "sent", "repeated":
         await mirror.handle(batch(4, load))
         kept = {id: v for id, v in load.items() if id not in (2, 400, 599)}
