@@ -76,7 +76,7 @@ def parse_options():
     for flag, default, meaning in [
         ("--rows", 1_000_000, "of first-load, mirror and search; large-load has ten times as many"),
         ("--backlog", 160_000, "rows of scaling"),
-        ("--rounds", 3, "of first-load, mirror, source-share, and the passes of comparing"),
+        ("--rounds", 3, "of first-load, source-share, and the passes of comparing"),
         ("--seconds", 10, "of each run of latency and source-share"),
         # Even an idle capture looks around every 90 seconds or sooner.
         ("--idle-seconds", 90, "for which idle watches"),
