@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from pcdc_async import Batch, Column
 from pcdc_async.destination import Record, version_keys
@@ -19,11 +21,17 @@ _COMMIT = "COMMIT; SET wait_timeout = 28800"
 ROLLBACK = "ROLLBACK; SET wait_timeout = 28800"
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, frozen=True, gc=False):
     key: str
     sql: str
     """The row's values, or for a delete the condition that finds it."""
-    row: Row
+    rows: Sequence[Row]
+    at: int = 0
+
+    @property
+    def row(self) -> Row:
+        """Reading one of a batch's lazy rows builds all of them, and most batches need none."""
+        return self.rows[self.at]
 
 
 class Statements:
