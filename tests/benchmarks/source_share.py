@@ -35,7 +35,8 @@ def measure(rig):
         alone, beside = [], []
         for _ in range(rig.options.rounds):
             alone.append(_load(rig))
-            beside.append(_load_beside_us(rig))
+            beside.append(_load_beside_us(rig, poll_interval=1))
+        seldom = _load_beside_us(rig, poll_interval=3)
 
     for name in _FIGURES:
         before, after = [run[name] for run in alone], [run[name] for run in beside]
@@ -46,6 +47,7 @@ def measure(rig):
     for name in beside[0]:
         if name not in _FIGURES and name != "share":
             report.reading(name, report.spread([run[name] for run in beside], ".3g"))
+    report.reading("our share at poll_interval = 3", f"{seldom['share']:.2%}")
     shares = [run["share"] for run in beside]
     found = report.spread(shares, ".2%")
     report.target("share of the server's statement CPU", found, "under 1%", median(shares) < 0.01)
@@ -65,11 +67,12 @@ def _load(rig):
     return {name: float(re.search(pattern, printed)[1]) for name, pattern in _FIGURES.items()}
 
 
-def _load_beside_us(rig):
+def _load_beside_us(rig, poll_interval):
     """Our cost is counted until the last change has arrived, which is after sysbench ends."""
     with rig.fresh_start() as folder:
         capture = {"table": "sbtest1", "start": "now"}
-        with Process(rig.daemon(folder, "sbtest", capture, poll_interval=1), folder) as daemon:
+        command = rig.daemon(folder, "sbtest", capture, poll_interval=poll_interval)
+        with Process(command, folder) as daemon:
             daemon.until_ready()
             # Rows from just before the start may still come. Once this one has, they are past.
             _wait_for_changes(rig, daemon, folder, since=_touch_a_row(rig))
