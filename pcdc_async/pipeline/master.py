@@ -66,7 +66,7 @@ class Master:
             async with self.health.attempt(self.settings.name, "offer"):
                 work = await self.progress.pending(self._enough, self.give_up)
                 self._offer(work)
-            if self.queue.has_handed_over:
+            if work and not work.any_unfinished and self.queue.has_handed_over:
                 self.queue.has_handed_over = False
                 pause = min(max(_POLLS_A_LOOK * self.timer.interval, _SHORTEST_LOOK), _LONGEST_LOOK)
                 await wait_for(self.queue.wanted, pause)

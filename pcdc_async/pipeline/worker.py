@@ -83,6 +83,9 @@ class Worker:
                     return  # if we asked for more, the same offer would come straight back
         except LeaseLost:
             log.warning("the lease was lost", capture=self.settings.name, partition=lease.id)
+        finally:
+            if isinstance(offer, NewPartition) and not lease.has_finished:
+                self.queue.wanted.set()  # the master has yet to learn of it
         if isinstance(offer, Offer) and (
             self.queue.empty() or self.settings.ordered or offer.track.is_load
         ):

@@ -119,7 +119,8 @@ class Clock:
 
     async def _read(self) -> Reading:
         database, strays = self._database, self._database.strays
-        _, seen = await with_glance(database, partial(database.run, "polls", is_small=True))
+        # It shares no packet, since a slow neighbour would hide a step as long as it takes.
+        _, seen = await with_glance(database, partial(database.run, "polls"))
         stepped_back = timedelta(0)
         if self._last:
             # A step shorter than the time between two readings shows only against a steady clock.

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ import structlog
 from pcdc_async.api.errors import SetupError
 from pcdc_async.config import SourceSettings
 from pcdc_async.mysql.drivers import Result
-from pcdc_async.mysql.failures import Code, DatabaseError, ReplyTooLarge
+from pcdc_async.mysql.failures import Code, DatabaseError
 from pcdc_async.mysql.pool import Pool, Session
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql, literal
@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 _DDL_TIMEOUT = 3600
 _ROWS_A_DELETE = 5000
+_SLOW_PACKET = 1.0
 _SHARED_PAGES = 2**20
 """The most bytes that the pages of one packet may have together."""
 SAME_START = 1.5
@@ -59,6 +60,7 @@ class Database:
             )
             for p in self._pools
         }
+        self._slow: set[tuple[Purpose, Sql | None]] = set()
         self.locked = LockedTables(self._is_in_time)
         self._whoami = query("whoami")
         self._server_of: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
@@ -137,10 +139,11 @@ class Database:
         max_bytes: int | None = None,
         is_small: bool = False,
     ) -> list[Result]:
-        if is_small and self._pools[purpose].is_busy:
+        if is_small and self._pools[purpose].is_busy and (purpose, request.tried) not in self._slow:
             await self._queues[purpose].run(request)
-        if request.outcome is None or isinstance(request.outcome, ReplyTooLarge):
-            request.outcome = None  # the pages that shared its packet may be the large ones
+            if purpose != "state" and request.may_have_failed_for_another:  # reads can be repeated
+                request.outcome = None
+        if request.outcome is None:
             await self._send(purpose, lambda: [request], timeout, max_bytes)
         return request.results()
 
@@ -161,11 +164,23 @@ class Database:
                     if request.tried in self.locked:
                         request.outcome = _TrialFailed()
                 if requests := [request for request in requests if not request.outcome]:
-                    await self._exchange(session, requests, timeout, max_bytes)
+                    with self._noting_the_slow(purpose, requests):
+                        await self._exchange(session, requests, timeout, max_bytes)
         except DatabaseError as error:
             if error.code == Code.CONNECTION_LOST:
                 self.close()  # the others are likely dead too, and each would wait out a deadline
             raise
+
+    @contextlib.contextmanager
+    def _noting_the_slow(self, purpose: Purpose, requests: Sequence[Request]) -> Iterator[None]:
+        """After a slow packet, each of its tables is read alone until that is quick."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            tables = {(purpose, request.tried) for request in requests if request.tried}
+            is_slow = time.monotonic() > began + _SLOW_PACKET
+            (self._slow.update if is_slow else self._slow.difference_update)(tables)
 
     async def _exchange(
         self,
@@ -176,13 +191,15 @@ class Database:
     ) -> None:
         """The server's error is that of one request, and those after it do not run."""
         deadline, failure = time.monotonic() + (timeout or self.settings.query_timeout), None
+        for request in requests:
+            request.has_neighbours = len(requests) > 1
         try:
             results = await session.run(packet_of(requests), timeout=timeout, max_bytes=max_bytes)
         except DatabaseError as error:
             if not error.is_from_server or time.monotonic() >= deadline:
                 raise
             results, failure = session.driver.take_results_before_error(), error
-        replies = list(replies_in(results))
+        replies = list(replies_in(results, len(requests)))
         for request, (own, server) in zip(requests, replies, strict=False):
             self._check_server(session, server)
             request.outcome = own

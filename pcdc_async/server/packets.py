@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pcdc_async.mysql.drivers import Result
+from pcdc_async.mysql.failures import DatabaseError, ReplyTooLarge
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql
 
@@ -33,6 +34,14 @@ class Request:
     only_on: str | None = None
     outcome: list[Result] | Exception | None = None
     """None while the statements have not run."""
+    has_neighbours: bool = False
+
+    @property
+    def may_have_failed_for_another(self) -> bool:
+        """A packet has one deadline, and one limit on its reply that is not the caller's."""
+        error = self.outcome
+        is_late = isinstance(error, DatabaseError) and error.timed_out
+        return isinstance(error, ReplyTooLarge) or (is_late and self.has_neighbours)
 
     def results(self) -> list[Result]:
         if isinstance(self.outcome, Exception):
@@ -47,14 +56,18 @@ def packet_of(requests: Sequence[Request]) -> str:
     return ";\n".join(f"{request.sql};\n{_PROOF}" for request in requests)
 
 
-def replies_in(results: Sequence[Result]) -> Iterator[tuple[list[Result], str]]:
-    """For each request that has run to its end: its results, and the server's name."""
+def replies_in(results: Sequence[Result], requests: int) -> Iterator[tuple[list[Result], str]]:
+    """For each request that has run to its end: its results, and the server's name.
+
+    Each is charged an equal part of the reply's bytes.
+    """
     own: list[Result] = []
     for result in results:
         if len(result.rows) == 1 and result.rows[0][1:] == (_END,):
             yield own, result.rows[0][0]
             own = []
         else:
+            result.reply_size //= requests
             own.append(result)
 
 

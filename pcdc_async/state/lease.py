@@ -168,6 +168,7 @@ class Lease(Term[Partition]):
         super().__init__(leases, leases.tables.progress, partition_id)
         self._versions = versions
         self._is_complete, self._is_by_key = is_complete, False
+        self.has_finished = False
 
     async def checkpoint(self, position: Position | None, processed: int, is_last: bool) -> None:
         values = position.values if position else (None,)
@@ -183,6 +184,7 @@ class Lease(Term[Partition]):
             stamp=max(stamp, BEGINNING) if isinstance(stamp, datetime) else BEGINNING,
             key_number=key[0] if is_number else None,
         )
+        self.has_finished = is_last
 
     async def _claim(self) -> Partition | None:
         _, partition = await self._claim_after()
@@ -224,7 +226,10 @@ class NewLease(Lease):
         except (DatabaseError, SetupError) as error:
             if isinstance(error, DatabaseError) and error.is_from_server:
                 self._may_hold = False  # the transaction was rolled back
-            new.settle(False if is_lost_race(error) else error)
+            if not is_lost_race(error):
+                new.settle(error)
+                raise
+            new.settle(False)
             return None
         new.settle(added.matched > 0)
         return partition

@@ -12,10 +12,12 @@ import pytest
 from pcdc_async.config import SourceSettings
 from pcdc_async.mysql import pool
 from pcdc_async.mysql.failures import Code, DatabaseError, ReplyTooLarge
+from pcdc_async.mysql.text import quote
 from pcdc_async.server.clock import Clock, with_glance
 from pcdc_async.server.database import Database
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
+from tests.support.writing import fill
 
 pytestmark = pytest.mark.usefixtures("orders")
 
@@ -126,6 +128,39 @@ async def test_a_large_or_failing_page_leaves_its_neighbours_whole(db, monkeypat
             await asyncio.wait(tasks)
     found = [type(t.exception()) if t.exception() else len(t.result()[0].rows[0][0]) for t in tasks]
     assert found == [1, DatabaseError, 2, 2_000_000, 3, ReplyTooLarge, 4]
+
+
+async def test_a_slow_read_fails_alone_and_then_shares_no_packet(db, proxy):
+    settings = SourceSettings(url=db.url, port=proxy.port, query_timeout=1.5)
+    db("CREATE TABLE other LIKE orders")
+    slow, other = (quote(db.name, table) for table in ("orders", "other"))
+
+    async def beside_others(database, sql):
+        busy = [database.run("polls", "SELECT 0", table=other) for _ in range(2)]
+        small = [("SELECT 1", other), (sql, slow), ("SELECT 2", other)]
+        asks = (database.run("polls", sql, table=table, is_small=True) for sql, table in small)
+        return (await asyncio.gather(*busy, *asks, return_exceptions=True))[2:]
+
+    with contextlib.closing(Database(settings, workers=1)) as database:
+        await database.run("polls", "SELECT 0", table=slow)
+        before, failed, after = await beside_others(database, "DO SLEEP(5)")
+        assert failed.timed_out and (before[0].rows, after[0].rows) == ([(1,)], [(2,)])
+        proxy.sent.clear()
+        await beside_others(database, "SELECT 'slow'")
+    assert [sql.count("LIMIT 0") for sql in packets(proxy) if "'slow'" in sql] == [1]
+
+
+async def test_a_partition_that_fails_after_a_hand_over_is_offered_without_a_poll(db, pcdc, script):
+    fill(db, 1)
+    keys = script.keys() | {"clock_skew": 0, "retry_delay": 1e-6, "look_ahead": False}
+    pcdc.configure(keys, top={"poll_interval": 86400})
+    await pcdc.run("--once")
+    script.set("down")
+    db("INSERT INTO orders (id) VALUES (2)")
+    daemon = await pcdc.start()
+    await daemon.logged("the partition has failed")
+    script.clear("down")
+    await pcdc.until(lambda: 2 in script.ids())
 
 
 async def test_no_request_is_repeated_after_a_lost_connection(db, database):
