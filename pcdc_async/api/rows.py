@@ -54,6 +54,17 @@ class Keys(Sequence[Raw]):
             return list(Keys(found, self._places))
         return tuple(found[place] for place in self._places)
 
+    def columns(self) -> list[Sequence[Any]]:
+        return [list(values_at(self._rows, place)) for place in self._places]
+
+    def at(self, places: Sequence[int]) -> "Keys":
+        return Keys(rows_at(self._rows, places), self._places)
+
+
+def key_columns(keys: Sequence[Raw]) -> Iterable[Sequence[Any]]:
+    """Return the values of each column of these keys."""
+    return keys.columns() if isinstance(keys, Keys) else zip(*keys, strict=True)
+
 
 def values_at(rows: Sequence[Raw], place: int) -> Iterable[Any]:
     """Return the values of one column."""
@@ -82,6 +93,10 @@ def rows_with(rows: Sequence[Raw], place: int, value: Any) -> Sequence[Raw]:
 
 def rows_at(rows: Sequence[Raw], places: Sequence[int]) -> Sequence[Raw]:
     """Return some of the rows."""
+    if isinstance(rows, Keys):
+        return rows.at(places)
+    if isinstance(places, range):
+        return rows[places.start : places.stop : places.step]
     if isinstance(rows, ByColumn):
         return ByColumn(list(map(values.__getitem__, places)) for values in rows.columns)
     return list(map(rows.__getitem__, places))
