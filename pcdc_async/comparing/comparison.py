@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pcdc_async.comparing.differences import Differences
 from pcdc_async.comparing.filing import Filer
 from pcdc_async.comparing.found import Found
 from pcdc_async.comparing.live import Coming, LiveTracks
@@ -14,7 +15,6 @@ from pcdc_async.delivery.calls import HandlerFailed
 from pcdc_async.delivery.sender import Sender
 from pcdc_async.runtime.memory import Room
 from pcdc_async.runtime.pacing import RateLimit
-from pcdc_async.source.changes import Changes
 from pcdc_async.source.keys import Key, kind_of
 from pcdc_async.source.range_reader import RangeReader
 from pcdc_async.source.source import Source
@@ -61,15 +61,15 @@ class Comparer:
         record = Record.of(notes, range.version, block.doubted_version if is_doubted else 0)
         found = Found(reply)
         await self._look_up_missing(lease, record, found, bill)
-        gone, changed = _to_send(range, block, record, found, coming)
-        if gone or changed:
+        differences = Differences(record, found, *_to_send(range, block, record, found, coming))
+        if differences:
             bill.add_differences()
-        problem = await self._key_problem(range, found, bool(changed), bill)
+        problem = await self._key_problem(range, found, bool(differences.changed), bill)
 
         fill, finish = self.reader.fill(reply), None
         failure: HandlerFailed | None = None
         try:
-            if await self._send(lease, range, block, record, found, gone, changed):
+            if await self._send(lease, range, block, differences):
                 finish = Finish(
                     load_version=block.load_version,
                     read_at=range.claimed_at,
@@ -81,14 +81,14 @@ class Comparer:
         except HandlerFailed as error:
             failure = error  # the batches before it are stored, and need not come again
         outcome = Outcome(
-            entries=record.entries if record.has_changed else None,
+            entries=differences.new_record(),
             version=record.version,
             doubted_version=block.doubted_version,
             row_count=len(reply.rows),
             fill=fill,
             cost=bill.seconds - bill.for_splitting,
             problem=problem,
-            has_changed=bool(gone or changed) and range.load_version >= block.load_version,
+            has_changed=bool(differences) and range.load_version >= block.load_version,
         )
         await lease.store(outcome, finish)
         if failure:
@@ -104,11 +104,14 @@ class Comparer:
         The server also gives the rows whose keys equal these only in their collation. They are sent
         again, since in a destination the deleted row may have taken their place."""
         table = found.selection.table
-        if record.hashes.keys() <= found.hashes.keys() or (
-            table.is_read_whole and not _may_tie(table)
+        if (
+            record.is_empty
+            or record.hashes.keys() <= found.hashes.keys()
+            or (table.is_read_whole and not _may_tie(table))
         ):
             return
-        keys = [k for k in record.hashes if k not in found.hashes and k not in found.bad_keys]
+        hashes = found.hashes
+        keys = [key for key in record.hashes if key not in hashes and key not in found.bad_keys]
         while keys:
             reply = await self.source.keys.rows(keys, timed=True)
             bill.add(reply.seconds)
@@ -137,32 +140,23 @@ class Comparer:
         return None
 
     async def _send(
-        self,
-        lease: RangeLease,
-        range: LedgerRange,
-        block: Block,
-        record: Record,
-        found: Found,
-        gone: list[Key],
-        changed: list[Key],
+        self, lease: RangeLease, range: LedgerRange, block: Block, differences: Differences
     ) -> bool:
         """Returns False if the process is stopping."""
         last = block.versions[-1]
-        await lease.note([*gone, *changed], last)
-        record.has_changed |= bool(gone or changed)  # storing it is what drops that note
+        await lease.note(differences.keys_to_note(), last)
         versions, failures = iter(block.versions), range.failures
-        batches: Iterable[Changes] = found.batches(gone, changed, self.rate_limit.page_rows)
         # A load that skips the old rows sends only those that have changed since the start.
         is_load = range.load_version < block.load_version and not block.skips_old_rows
-        for changes in batches:
+        for changes in differences.batches(self.rate_limit.page_rows):
             await self.rate_limit.reserve(len(changes.keys))
             if self.stopping.is_set():
                 return False
             await lease.confirm()
             version = next(versions, last)
-            record.sending(changes.keys, version)
+            differences.sending(changes, version)
             await self.sender.deliver_noted(replace(changes, is_load=is_load), version, failures)
-            record.sent(changes.keys, found.hashes)
+            differences.acknowledged()
             failures = 0
             await lease.advance()
         return True
@@ -176,13 +170,15 @@ def _may_tie(table: Table) -> bool:
 
 def _to_send(
     range: LedgerRange, block: Block, record: Record, found: Found, coming: Coming
-) -> tuple[list[Key], list[Key]]:
+) -> tuple[list[Key], Sequence[Key]]:
     """The keys to delete, and those of the rows to deliver. Other differences are left waiting."""
-    gone, changed = record.differences(found.hashes)
+    gone, changed = ([], found.keys) if record.is_empty else record.differences(found.hashes)
     live = found.keys_stamped(coming.has_stamp) if changed and coming.stamps else set()
     if block.skips_old_rows and range.load_version < block.load_version:
         record.adopt(found.hashes, but=live)
         gone, changed = record.differences(found.hashes)
+    if record.is_empty and not live:  # as in a first load, where this saves a step for each key
+        return gone, changed
     gone = [key for key in gone if key not in found.bad_keys]
     waiting = {k for k in changed if k in live and not record.has_waited(k, coming.rows_passed)}
     if coming.deletes_passed:

@@ -40,12 +40,16 @@ class Record:
     def entries(self) -> Entries:
         return Entries(self.hashes, self.waits)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.hashes or self.waits)
+
     def doubt(self, before_version: int) -> None:
         """Forget what the deliveries before this version have left. The keys stay known."""
         self.hashes = dict.fromkeys(self.hashes, UNKNOWN)
         self._versions = {key: max(v, before_version) for key, v in self._versions.items()}
         self._usual_version = max(self._usual_version, before_version)
-        self._raise(before_version)
+        self.raise_version(before_version)
 
     def forget(self, keys: Iterable[Key]) -> None:
         self.hashes.update(dict.fromkeys(keys, UNKNOWN))
@@ -62,7 +66,7 @@ class Record:
                 elif hash != self.hashes.get(key, ABSENT):
                     self.hashes[key] = UNKNOWN
                 self._versions[key] = max(known, note.version)
-            self._raise(note.version)
+            self.raise_version(note.version)
 
     def adopt(self, rows: Mapping[Key, int], but: Collection[Key]) -> None:
         """Record the rows of which nothing was delivered as if they had been."""
@@ -95,9 +99,8 @@ class Record:
         times = (wait.delivered_before for wait in self.waits.values())
         return _EPOCH + _MICROSECOND * min([_micros(read_at), *times])
 
-    def sending(self, keys: Iterable[Key], version: int) -> None:
-        self.forget(keys)
-        self._raise(version)
+    def raise_version(self, version: int) -> None:
+        self.version, self.has_changed = max(self.version, version), True
 
     def sent(self, keys: Iterable[Key], rows: Mapping[Key, int]) -> None:
         for key in keys:
@@ -108,9 +111,6 @@ class Record:
             self.hashes.pop(key, None)
         else:
             self.hashes[key] = hash
-
-    def _raise(self, version: int) -> None:
-        self.version, self.has_changed = max(self.version, version), True
 
 
 def _micros(utc: datetime) -> int:

@@ -1,5 +1,6 @@
 """The contents of a batch, before it gets a version. Nothing here does I/O."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -30,11 +31,12 @@ class Changes:
     def at(self, places: Sequence[int]) -> "Changes":
         """Some of the changes, by their rising places in `keys`."""
         upserts = len(self.rows)
+        split = bisect_left(places, upserts)
         return replace(
             self,
-            keys=list(map(self.keys.__getitem__, places)),
-            rows=_at(self.rows, [place for place in places if place < upserts]),
-            deleted=_at(self.deleted, [place - upserts for place in places if place >= upserts]),
+            keys=rows_at(self.keys, places),
+            rows=_at(self.rows, places[:split]),
+            deleted=_at(self.deleted, [place - upserts for place in places[split:]]),
         )
 
     def hashes(self) -> list[int]:

@@ -13,7 +13,7 @@ from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.mysql.text import Sql
 from pcdc_async.source.changes import Changes
 from pcdc_async.source.keys import Key
-from pcdc_async.state.packing import ABSENT, Entries, Packer
+from pcdc_async.state.packing import ABSENT, Entries, PackedEntries, Packer
 from pcdc_async.state.tables import CaptureTables, micros
 
 _ENTRIES_A_NOTE = 10_000
@@ -140,17 +140,32 @@ def insert_sql(
 ) -> list[Sql]:
     """Statements for a transaction. Each note comes with a range's id."""
     rows = [
-        tables.sql(
-            "entries_row",
-            range_id=range_id,
-            kind=note.kind,
-            version=note.version,
-            count=len(note.entries),
-            created_at=note.created_at,
-            data=Packer(note.key or key, tables.settings).pack(note.entries),
+        entries_row(
+            tables, note.key or key, id, note.kind, note.version, note.entries, note.created_at
         )
-        for range_id, note in notes
+        for id, note in notes
         if note.entries
     ]
     parts = (rows[i : i + _ROWS_AN_INSERT] for i in range(0, len(rows), _ROWS_AN_INSERT))
     return [tables.sql("add_entries", rows=Sql(" UNION ALL ".join(part))) for part in parts]
+
+
+def entries_row(
+    tables: CaptureTables,
+    key: Sequence[Column],
+    range_id: int | Sql,
+    kind: Kind,
+    version: int,
+    entries: Entries | PackedEntries,
+    created_at: datetime | None = None,
+) -> Sql:
+    """One of the `rows` of the statement `add_entries`."""
+    return tables.sql(
+        "entries_row",
+        range_id=range_id,
+        kind=kind,
+        version=version,
+        count=len(entries),
+        created_at=created_at,
+        data=Packer(key, tables.settings).pack(entries),
+    )

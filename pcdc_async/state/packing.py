@@ -8,9 +8,9 @@ with the lowest first; and the waiting keys, each followed by its three numbers.
 import hmac
 import struct
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -63,6 +63,25 @@ class Entries:
         return Entries(hashes | dict.fromkeys(old.keys() - self.hashes.keys(), ABSENT), self.waits)
 
 
+@dataclass(frozen=True, slots=True)
+class PackedEntries:
+    """Entries whose keys are packed already, and of which none waits. It needs no object for each
+    key, so a first load costs much less with it."""
+
+    keys: bytes
+    hashes: bytes
+
+    @classmethod
+    def of(cls, key_columns: Iterable[Sequence[Any]], hashes: Collection[int]) -> Self:
+        return cls(_pack_columns(key_columns), struct.pack(f"<{len(hashes)}Q", *hashes))
+
+    def __len__(self) -> int:
+        return len(self.hashes) // 8
+
+    def as_unknown(self) -> Self:
+        return replace(self, hashes=struct.pack("<Q", UNKNOWN) * len(self))
+
+
 class Packer:
     """For one key. If `hash_columns` names a column of it, all that is stored is encrypted."""
 
@@ -81,11 +100,13 @@ class Packer:
         facts = f"{table.key_order.signature} {table.is_read_whole}"
         return zlib.crc32(self._encrypted(facts.encode()))
 
-    def pack(self, entries: Entries) -> bytes:
-        hashes, waits = entries.hashes, entries.waits
-        hash_bytes = struct.pack(f"<{len(hashes)}Q", *hashes.values())
-        waiting = _pack_rows((*key, *wait) for key, wait in waits.items())
-        return self._encrypted(msgpack.encode([self._key, _pack_rows(hashes), hash_bytes, waiting]))
+    def pack(self, entries: Entries | PackedEntries) -> bytes:
+        waits = []
+        if isinstance(entries, Entries):
+            waits = [(*key, *wait) for key, wait in entries.waits.items()]
+            entries = PackedEntries.of(_columns(entries.hashes), entries.hashes.values())
+        waiting = _pack_columns(_columns(waits))
+        return self._encrypted(msgpack.encode([self._key, entries.keys, entries.hashes, waiting]))
 
     def unpack(self, data: bytes) -> tuple[tuple[Column, ...], Entries] | None:
         """The entries with the key that they are of. None if they need another `hash_key`."""
@@ -121,12 +142,16 @@ class Packer:
             return None
 
 
-def _pack_rows(rows: Iterable[tuple[Any, ...]] | Mapping[Key, int]) -> bytes:
-    columns = [
+def _columns(rows: Iterable[tuple[Any, ...]]) -> Iterable[Sequence[Any]]:
+    return zip(*rows, strict=True)
+
+
+def _pack_columns(columns: Iterable[Sequence[Any]]) -> bytes:
+    plain = [
         values if set(map(type, values)) <= _UNTAGGED else list(map(tagged, values))
-        for values in zip(*rows, strict=True)
+        for values in columns
     ]
-    return zlib.compress(msgpack.encode(columns), 1)
+    return zlib.compress(msgpack.encode(plain), 1)
 
 
 def _unpack_rows(data: bytes) -> Iterable[tuple[Any, ...]]:

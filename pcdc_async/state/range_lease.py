@@ -1,6 +1,6 @@
 """One worker's term on one range of the ledger. It writes only while its claim holds."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import repeat
@@ -12,8 +12,8 @@ from pcdc_async.source.ranges import KeyBounds
 from pcdc_async.source.table import Table
 from pcdc_async.state.lease import Leases, Term
 from pcdc_async.state.ledger import RangeOffer
-from pcdc_async.state.notes import Kind, Note, Notes, in_parts, insert_sql
-from pcdc_async.state.packing import UNKNOWN, Entries, Packer
+from pcdc_async.state.notes import Kind, Note, Notes, entries_row, in_parts
+from pcdc_async.state.packing import UNKNOWN, Entries, PackedEntries, Packer
 from pcdc_async.state.tables import ledger_names
 
 _ADVANCE_EVERY = 1.0
@@ -42,7 +42,7 @@ class LedgerRange:
 class Outcome:
     """What a comparison stores, whether or not it has delivered all differences."""
 
-    entries: Entries | None
+    entries: Entries | PackedEntries | None
     """None if the record is as it was."""
     version: int
     doubted_version: int
@@ -108,11 +108,18 @@ class RangeLease(Term[LedgerRange]):
         """The entries of all its notes."""
         return int(await self._state.value(self._sql("noted_entries")))
 
-    async def note(self, keys: Collection[Key], version: int) -> None:
+    async def note(self, keys: Collection[Key] | PackedEntries, version: int) -> None:
         """Before these keys are sent. Unless `store` follows, the next pass sends them again."""
         self._own_version = version
-        for entries in in_parts(zip(keys, repeat(UNKNOWN), strict=False)):
-            await self._while_held(*self._insert(Note(Kind.UNCONFIRMED, version, entries)))
+        parts: Iterable[Entries | PackedEntries] = (
+            [keys.as_unknown()]  # it has the size of a record, which also is one statement
+            if isinstance(keys, PackedEntries)
+            else in_parts(zip(keys, repeat(UNKNOWN), strict=False))
+        )
+        for entries in parts:
+            await self._while_held(
+                *self._insert(self._offer.id, Kind.UNCONFIRMED, version, entries)
+            )
 
     async def advance(self) -> None:
         """Show that a batch was delivered."""
@@ -128,7 +135,7 @@ class RangeLease(Term[LedgerRange]):
             ids = [0, *(note.id for note in self._used if note is not kept)]
             statements.append(self._sql("drop_entries", ids=ids, own_version=self._own_version))
             for entries in parts:
-                statements += self._insert(Note(Kind.RECORD, outcome.version, entries))
+                statements += self._insert(self._offer.id, Kind.RECORD, outcome.version, entries)
         statements.append(self._sql("store_range", **_fields(outcome)))
         if finish:
             statements.append(self._sql("finish_range", **_fields(finish)))
@@ -147,8 +154,7 @@ class RangeLease(Term[LedgerRange]):
                     fill=piece.fill,
                 )
             )
-            record = Note(Kind.RECORD, 0, piece.entries)
-            statements += insert_sql(self._tables, self._table.key, [(Sql("@pcdc_piece"), record)])
+            statements += self._insert(Sql("@pcdc_piece"), Kind.RECORD, 0, piece.entries)
         await self._while_held(*statements, self._sql("drop_range"), ends_term=True)
 
     async def _claim(self) -> LedgerRange | None:
@@ -162,9 +168,13 @@ class RangeLease(Term[LedgerRange]):
         self._failures = range.failures
         return range
 
-    def _record_parts(self, entries: Entries) -> tuple[Note | None, list[Entries]]:
+    def _record_parts(
+        self, entries: Entries | PackedEntries
+    ) -> tuple[Note | None, Sequence[Entries | PackedEntries]]:
         """The stored row to keep, and those to add. A few changes are stored as a patch, since
         each byte that we write goes to the source's disks, its binary log and its replicas."""
+        if isinstance(entries, PackedEntries):
+            return None, [entries]
         base = next((note for note in self._used if note.kind is Kind.RECORD), None)
         if base and not base.entries.waits:
             patch = entries.patch_for(base.entries)
@@ -172,8 +182,13 @@ class RangeLease(Term[LedgerRange]):
                 return base, [patch]
         return None, [Entries(entries.hashes), Entries(waits=entries.waits)]
 
-    def _insert(self, note: Note) -> list[Sql]:
-        return insert_sql(self._tables, self._table.key, [(self._offer.id, note)])
+    def _insert(
+        self, range_id: int | Sql, kind: Kind, version: int, entries: Entries | PackedEntries
+    ) -> list[Sql]:
+        if not entries:
+            return []
+        row = entries_row(self._tables, self._table.key, range_id, kind, version, entries)
+        return [self._tables.sql("add_entries", rows=row)]
 
     async def _while_held(self, *statements: Sql, ends_term: bool = False) -> None:
         sql = self._tables.transaction_sql([self._sql("holds_range"), *statements])
