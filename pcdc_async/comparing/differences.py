@@ -21,7 +21,7 @@ class Differences:
         self._unanswered: Sequence[Key] = ()
         is_all_new = record.is_empty and 0 < len(changed) == len(found)
         self._all_new = found.packed() if is_all_new else None
-        """In a first load the note has the keys of the new record, so they are packed only once."""
+        """In a first load the note says what the record will say, so it is written only once."""
 
     def __len__(self) -> int:
         return len(self.gone) + len(self.changed)

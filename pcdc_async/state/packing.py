@@ -1,7 +1,7 @@
 """Keys and row hashes as the ledger stores them. Nothing here does I/O.
 
 A packed value is one byte that says whether the rest is encrypted, and then a MessagePack array:
-the key's columns; the keys, column by column and compressed by zlib; the hashes, in 8 bytes each
+the key's columns; the keys, column by column in zlib's format; the hashes, in 8 bytes each
 with the lowest first; and the waiting keys, each followed by its three numbers.
 """
 
@@ -9,9 +9,10 @@ import hmac
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from isal import isal_zlib
 from msgspec import msgpack
 
 from pcdc_async.api.batch import Column
@@ -75,9 +76,6 @@ class PackedEntries:
 
     def __len__(self) -> int:
         return len(self.hashes) // 8
-
-    def as_unknown(self) -> Self:
-        return replace(self, hashes=struct.pack("<Q", UNKNOWN) * len(self))
 
 
 class Packer:
@@ -155,7 +153,7 @@ def _pack_columns(columns: Iterable[Sequence[Any]]) -> bytes:
         values if set(map(type, values)) <= _UNTAGGED else list(map(tagged, values))
         for values in columns
     ]
-    return zlib.compress(msgpack.encode(plain), 1)
+    return isal_zlib.compress(msgpack.encode(plain), 1)
 
 
 def _unpack_rows(data: bytes) -> Iterable[tuple[Any, ...]]:

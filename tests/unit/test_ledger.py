@@ -1,10 +1,12 @@
 """The stored forms of the ledger, and the rules by which notes change a record."""
 
+import zlib
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from pcdc_async.api.batch import Column, EncodedText
 from pcdc_async.api.page import PageValues
@@ -13,7 +15,7 @@ from pcdc_async.comparing.record import Record
 from pcdc_async.config import CaptureSettings
 from pcdc_async.source.hashes import row_hashes
 from pcdc_async.state.notes import Kind, Note
-from pcdc_async.state.packing import ABSENT, UNKNOWN, Entries, Packer, Wait
+from pcdc_async.state.packing import ABSENT, UNKNOWN, Entries, PackedEntries, Packer, Wait
 
 SETTINGS = CaptureSettings(table="t", handler="jsonl")
 KEY = (Column("id", "int", False),)
@@ -33,6 +35,14 @@ def test_what_the_first_format_stored_keeps_its_meaning():
     assert row_hashes(page, ["c1"]) == [4916574934884027477]
     entries = Entries({(1,): 2**63, (-7,): UNKNOWN}, {(9,): Wait(1, 2, 3)})
     assert Packer(KEY, SETTINGS).unpack(bytes.fromhex(STORED)) == (KEY, entries)
+
+
+def test_an_earlier_release_can_read_what_is_packed_by_column():
+    packed = PackedEntries.of([[1, -7], ["a", date(2025, 1, 2)]], [2**63, 5])
+    _, keys, hashes, waiting = msgpack.decode(Packer(KEY * 2, SETTINGS).pack(packed)[1:])
+    assert msgpack.decode(zlib.decompress(keys)) == [[1, -7], ["a", {"date": "2025-01-02"}]]
+    assert hashes.hex() == "00000000000000800500000000000000"
+    assert msgpack.decode(zlib.decompress(waiting)) == []
 
 
 def test_any_key_comes_back_as_it_was():
