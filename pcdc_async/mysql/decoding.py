@@ -51,6 +51,11 @@ _FROM_TEXT: dict[int, Callable[[str], Any]] = {
 _parse_integers = msgspec.json.Decoder(list[int | None]).decode
 
 
+def has_packet(data: bytearray, at: int, end: int) -> bool:
+    """Whether a whole packet lies between these two places."""
+    return at + HEADER_BYTES + int.from_bytes(data[at : at + 3], "little") <= end
+
+
 def count_rows(data: bytes, at: int, most: int) -> tuple[int, int]:
     """Pass over the row packets that start at `at`, and over `most` bytes at most.
 

@@ -4,6 +4,7 @@ This is the only module that uses their private names. Both libraries are pinned
 tests/test_drivers.py lists each such name with the reason why we need it.
 """
 
+import asyncio
 import getpass
 import os
 import ssl
@@ -16,10 +17,10 @@ from typing import Any
 from pymysql.constants import CLIENT, FLAG
 
 from pcdc_async.api.errors import SetupError
-from pcdc_async.mysql.decoding import decode_rows, parse_float
+from pcdc_async.mysql.decoding import decode_rows, has_packet, parse_float
 from pcdc_async.mysql.failures import ReplyTooLarge
 from pcdc_async.mysql.replies import Exchange, Outcome
-from pcdc_async.mysql.row_packets import Decoder, RowPackets
+from pcdc_async.mysql.row_packets import STEP_BYTES, Decoder, RowPackets
 from pcdc_async.mysql.settings import MySQLSettings
 
 # Both drivers look up the login name on import, which fails for a user id that has none.
@@ -170,6 +171,7 @@ class Asyncmy(Driver):
     _received = 0
     _max_bytes: int | None = None
     _counting: Any = None
+    _receiving: RowPackets | None = None
 
     def close(self) -> None:
         super().close()
@@ -198,6 +200,8 @@ class Asyncmy(Driver):
             self._received += size
             if self._is_too_large and self._transport:
                 self._transport.abort()
+            elif self._receiving:
+                self._take_rows(self._receiving)
 
         protocol.buffer_updated, self._counting = count_bytes, protocol
         self._transport.set_protocol(protocol)  # uvloop caches a protocol's methods
@@ -219,8 +223,6 @@ class Asyncmy(Driver):
 
     async def _outcome(self) -> Outcome:
         """asyncmy has read up to the first row. We take the row packets from its buffer."""
-        from asyncmy.protocol import parse_rows_from_buffer
-
         connection = self._connection
         result, stream = connection._result, connection._proto
         if not result.unbuffered_active:
@@ -228,19 +230,42 @@ class Asyncmy(Driver):
         result.unbuffered_active, result.connection = False, None  # or it would read them too
         packets = RowPackets(result.fields, _asyncmy_decoder(result.fields, result.converters))
         while True:
-            # With no columns to parse, this only finds the whole rows that have arrived.
-            found: list[Any] = []
-            start, number = stream.pos, connection._next_seq_id
-            end = min(stream.length, start + packets.room)
-            stream.pos, connection._next_seq_id = parse_rows_from_buffer(
-                stream.buffer, start, end, (), number, found, connection._deprecate_eof
-            )
-            packets.add(stream.buffer[start : stream.pos], len(found))
+            self._take_rows(packets)
+            if not (stream.eof or has_packet(stream.buffer, stream.pos, stream.length)):
+                await self._receive_into(packets)
+                continue
             packet = await connection.read_packet()
             if result._check_packet_is_eof(packet):
                 rows = packets.rows()
                 return Outcome(rows, len(rows), 0)
             packets.add_payload(packet.get_all_data(), connection._next_seq_id - 1)
+
+    async def _receive_into(self, packets: RowPackets) -> None:
+        """Wait for more bytes. Rows leave the buffer as they arrive, so that it need not grow."""
+        stream, self._receiving = self._connection._proto, packets
+        try:
+            await stream.wait_for_data(stream.length - stream.pos + 1)
+        except asyncio.CancelledError:
+            self._connection.close()  # the next query would read the rest of this reply
+            raise
+        finally:
+            self._receiving = None
+
+    def _take_rows(self, packets: RowPackets) -> None:
+        """With no columns to parse, asyncmy only finds the whole rows that have arrived."""
+        from asyncmy.protocol import parse_rows_from_buffer
+
+        connection, stream = self._connection, self._connection._proto
+        while True:
+            found: list[Any] = []
+            start, number = stream.pos, connection._next_seq_id
+            end = min(stream.length, start + STEP_BYTES)
+            stream.pos, connection._next_seq_id = parse_rows_from_buffer(
+                stream.buffer, start, end, (), number, found, connection._deprecate_eof
+            )
+            if not found:
+                return
+            packets.add(stream.buffer[start : stream.pos], len(found))
 
     @property
     def _is_too_large(self) -> bool:

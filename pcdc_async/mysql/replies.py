@@ -15,7 +15,7 @@ from pymysql.protocol import EOFPacketWrapper, FieldDescriptorPacket, MysqlPacke
 from pcdc_async.api.rows import Raw
 from pcdc_async.mysql.decoding import HEADER_BYTES, LONGEST_PACKET, count_rows
 from pcdc_async.mysql.failures import ReplyTooLarge
-from pcdc_async.mysql.row_packets import RowPackets
+from pcdc_async.mysql.row_packets import STEP_BYTES, RowPackets
 
 _ERROR = b"\xff"
 _READ_BYTES = 2**20
@@ -79,7 +79,7 @@ class Exchange:
         rows = RowPackets(fields)
         while True:
             # This takes whole rows that have arrived. The lines below take any other packet.
-            end, count = count_rows(self._data, self._at, rows.room)
+            end, count = count_rows(self._data, self._at, STEP_BYTES)
             rows.add(self._data[self._at : end], count)
             self._at, self._packets = end, self._packets + count
             payload = await self._payload()

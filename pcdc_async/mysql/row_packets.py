@@ -10,6 +10,8 @@ from pcdc_async.mysql.decoding import HEADER_BYTES, LONGEST_PACKET, decode_rows
 
 _PIECE_BYTES = 2**17
 """A piece ends once it has this size. Its decoded rows should fit into the CPU's cache."""
+STEP_BYTES = _PIECE_BYTES // 2
+"""The most that a driver adds at once, unless it is one row."""
 
 Decoder = Callable[[bytearray, int], Sequence[Raw]]
 """It gets some row packets, and their count."""
@@ -22,11 +24,6 @@ class RowPackets:
         self._pieces: list[Callable[[], Sequence[Raw]]] = []
         self._packets: list[bytes | bytearray] = []
         self._size = self._count = self._total = 0
-
-    @property
-    def room(self) -> int:
-        """The bytes that the present piece still takes."""
-        return _PIECE_BYTES - self._size
 
     def add(self, packets: bytes | bytearray, count: int) -> None:
         """Add whole packets, with their headers."""
