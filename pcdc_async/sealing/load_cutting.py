@@ -42,7 +42,8 @@ class LoadCutter:
     async def _first_keys(self, rest: KeyBounds, most: int) -> tuple[KeyBounds, int]:
         began = time.monotonic()
         try:
-            found = await self._source.keys.first_range(rest, most)
+            index = self._source.keys
+            found = await index.dense_range(rest, most) or await index.first_range(rest, most)
         except DatabaseError as error:
             if error.timed_out:  # the rows are large, or the disk is slow
                 self._keys_that_fit = max(1, most // 4)

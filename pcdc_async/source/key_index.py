@@ -15,9 +15,13 @@ from pcdc_async.source.keyset import any_null, one_of
 from pcdc_async.source.ranges import KeyBounds
 from pcdc_async.source.reader import Reader, Reply
 from pcdc_async.source.selection import Selection, SelectList
+from pcdc_async.source.table import Table
 
 _MOST_KEY_VALUES = 4000
 """In one query. Some 20,000 use up the optimizer's memory, and it then scans the table."""
+
+_SAMPLED, _SMALLEST_SAMPLE = 16, 500
+"""A sample is a sixteenth of a range. A small range is cheap to count."""
 
 WHOLE_ROWS, WHOLE_MIB = 200_000, 64
 """The most that a table may hold if it must be read whole."""
@@ -114,6 +118,33 @@ class KeyIndex:
         )
         return start, count.rows[0][0]
 
+    async def dense_range(self, keys: KeyBounds, most: int) -> tuple[KeyBounds, int] | None:
+        """Like `first_range`, for a whole number whose values have few gaps. Otherwise None.
+
+        So many consecutive numbers hold `most` rows at most, so the server passes only a sample
+        of them. The count is an estimate from that sample.
+        """
+        sample = most // _SAMPLED
+        await self._schema.refresh_if_key_differs(keys.signature)
+        table = self._schema.table
+        if sample < _SMALLEST_SAMPLE or not _is_rising_number(table):
+            return None
+        keys, name = keys.valid_for(table), table.key_order.parts[0].name
+
+        def key_at(offset: int, order: str = "ASC") -> Sql:
+            condition = f"{table.key_order.bounded_by(keys.after, keys.through)} AND {has_key}"
+            return self.walk_sql(name, condition, 1, offset, f"ORDER BY {name} {order}")
+
+        has_key = self._has_key()
+        sql = f"SELECT {MARK} ({key_at(0)}), ({key_at(sample)}), ({key_at(0, 'DESC')})"
+        reply = await self._reader.read(lambda: sql)
+        first, sampled, last = reply.rows[0]
+        if sampled is None or reply.selection.table.key_order.signature != keys.signature:
+            return None
+        if sampled - first > 2 * sample or last < first + most:
+            return None
+        return replace(keys, through=(first + most - 1,)), most * sample // (sampled - first)
+
     def walk_sql(
         self, columns: str, condition: str, limit: int, offset: int = 0, sort: str = ""
     ) -> Sql:
@@ -158,6 +189,12 @@ class KeyIndex:
         return query(
             "by_key", columns=columns.sql, table=name, hint=table.key_hint, condition=condition
         )
+
+
+def _is_rising_number(table: Table) -> bool:
+    part, *others = table.key_order.parts
+    is_number = part.column.base_type in ("tinyint", "smallint", "mediumint", "int", "bigint")
+    return is_number and table.is_key_unique and not (others or part.descending)
 
 
 def _gone(selection: Selection, keys: Sequence[Key], present: set[Key]) -> Changes:
