@@ -17,6 +17,8 @@ from pcdc_plugins.jsonl.outputs import STDOUT, File, Stream
 
 _THREADS_A_FILE = 4
 _THREADS_FOR_ALL_FILES = 16
+_LOAD_BATCHES = 2
+"""One is encoded while another is written. More would only hold their lines in memory."""
 
 
 class JsonLinesOptions(FormatOptions):
@@ -34,6 +36,7 @@ class JsonLines(Handler):
         self._output = Shared(
             (JsonLines, options.path, options.make_directories), partial(_open_output, options)
         )
+        self._loading = asyncio.Semaphore(_LOAD_BATCHES)
         self._file_threads = Shared(
             JsonLines, lambda: contextlib.nullcontext(asyncio.Semaphore(_THREADS_FOR_ALL_FILES))
         )
@@ -53,9 +56,10 @@ class JsonLines(Handler):
         await self._file_threads.release()
 
     async def handle(self, batch: Batch) -> None:
-        if data := self.options.encode_lines(batch):
-            output = await self._output.get()
-            await output.write(data, await self._file_threads.get())
+        async with self._loading if batch.is_load else contextlib.nullcontext():
+            if data := self.options.encode_lines(batch):
+                output = await self._output.get()
+                await output.write(data, await self._file_threads.get())
 
 
 class _Output:
