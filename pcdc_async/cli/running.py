@@ -18,6 +18,7 @@ from pcdc_async.cli.arguments import EXIT_SETUP
 from pcdc_async.cli.config_file import USUAL, read_config
 from pcdc_async.mysql.failures import DatabaseError
 from pcdc_async.runtime.logs import configure_logging
+from pcdc_async.runtime.memory import keep_freed_memory
 from pcdc_async.runtime.tasks import first_error
 from pcdc_async.service.node import Node
 from pcdc_async.state.server import StateLost
@@ -30,6 +31,7 @@ _NEED_NO_STATE = "run", "init", "check"
 
 def run_command(arguments: argparse.Namespace) -> NoReturn:
     configure_logging()
+    keep_freed_memory()
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         try:
             code = EXIT_OK if runner.run(_command(arguments)) else EXIT_FAILED

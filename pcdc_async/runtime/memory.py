@@ -16,6 +16,15 @@ _FOR_OTHERS = 2
 """So many pages go only to captures that hold none, so that one hung handler cannot take all."""
 
 
+def keep_freed_memory() -> None:
+    """Have malloc reuse the memory of one batch for the next.
+
+    glibc returns large blocks to the system, and each then costs its page faults again. It raises
+    that limit to the largest block that was freed: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(8 * 2**20)  # nothing writes to it, so it takes no memory
+
+
 class PageBudget:
     def __init__(self, workers: int) -> None:
         self._workers = workers
