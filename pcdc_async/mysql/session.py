@@ -9,7 +9,7 @@ from typing import Any
 
 from pcdc_async.api.errors import SetupError
 from pcdc_async.mysql import variables
-from pcdc_async.mysql.drivers import Aiomysql, Asyncmy, Driver, Result
+from pcdc_async.mysql.drivers import Driver, Result
 from pcdc_async.mysql.failures import Code, DatabaseError, ReplyTooLarge, login_failure, translate
 from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.settings import MySQLSettings
@@ -45,7 +45,6 @@ class Session:
     async def open(self, tls: ssl.SSLContext | None, lock_wait: int) -> None:
         self._tls = tls
         await self._log_in()
-        self._lock_wait = lock_wait
         found = await self.query(variables.first_statements(self._time_limit, lock_wait))
         who = f"SELECT CONNECTION_ID(), UNIX_TIMESTAMP(), ({query('whoami')})"
         (self._identity,) = await self.query(f"{variables.remaining_statements(found)};\n{who}")
@@ -81,15 +80,6 @@ class Session:
             failure = DatabaseError(Code.CONNECTION_LOST, silence, timed_out=True)
         except ReplyTooLarge:
             raise
-        except UnicodeDecodeError:
-            # MariaDB stores surrogates in UTF-8, which asyncmy cannot decode. We use asyncmy only
-            # for reads, so it is safe to repeat the statement through aiomysql.
-            if not isinstance(self.driver, Asyncmy):
-                raise
-            await self._kill()
-            self.driver = Aiomysql()
-            await self.open(self._tls, self._lock_wait)
-            return await self.run(sql, timeout=timeout, max_bytes=max_bytes)
         except Exception as error:
             failure = translate(error, self.settings.address, self.driver.alive)
         if not failure.is_from_server:
