@@ -125,21 +125,20 @@ class KeyIndex:
         of them. The count is an estimate from that sample.
         """
         sample = most // _SAMPLED
-        await self._schema.refresh_if_key_differs(keys.signature)
-        table = self._schema.table
-        if sample < _SMALLEST_SAMPLE or not _is_rising_number(table):
+
+        def key_at(offset: int, direction: str = "ASC") -> Sql:
+            order, valid = self._schema.table.key_order, keys.valid_for(self._schema.table)
+            condition = f"{order.bounded_by(valid.after, valid.through)} AND {self._has_key()}"
+            name = order.parts[0].name
+            return self.walk_sql(name, condition, 1, offset, f"ORDER BY {name} {direction}")
+
+        if sample < _SMALLEST_SAMPLE or not _is_rising_number(self._schema.table):
             return None
-        keys, name = keys.valid_for(table), table.key_order.parts[0].name
-
-        def key_at(offset: int, order: str = "ASC") -> Sql:
-            condition = f"{table.key_order.bounded_by(keys.after, keys.through)} AND {has_key}"
-            return self.walk_sql(name, condition, 1, offset, f"ORDER BY {name} {order}")
-
-        has_key = self._has_key()
-        sql = f"SELECT {MARK} ({key_at(0)}), ({key_at(sample)}), ({key_at(0, 'DESC')})"
-        reply = await self._reader.read(lambda: sql)
-        first, sampled, last = reply.rows[0]
-        if sampled is None or reply.selection.table.key_order.signature != keys.signature:
+        reply = await self._reader.read(
+            lambda: f"SELECT {MARK} ({key_at(0)}), ({key_at(sample)}), ({key_at(0, 'DESC')})"
+        )
+        table, (first, sampled, last) = reply.selection.table, reply.rows[0]
+        if sampled is None or keys.valid_for(table) != keys or not _is_rising_number(table):
             return None
         if sampled - first > 2 * sample or last < first + most:
             return None

@@ -47,6 +47,19 @@ async def test_a_load_and_a_replay_go_by_key_whatever_the_stamps(db, pcdc, stamp
     assert partition_sizes(db) == [100] * 20
 
 
+async def test_dense_numbers_are_cut_without_passing_them_and_sparse_ones_are_counted(db, pcdc):
+    fill(db, 20_000)
+    db("DELETE FROM orders WHERE id <= 8000 AND id % 4 = 0")
+    db(f"INSERT INTO orders (id, updated_at) SELECT 1e6 + id * 100, {OLD} FROM orders LIMIT 9000")
+    pcdc.configure(batch_size=4000, partition_rows=8000)
+    before = rows_read_by(db, "PRIMARY")
+    await pcdc.run("--once")
+    # Cutting reads five samples of 500 keys and the sparse keys, of which the last 1,000 twice.
+    assert rows_read_by(db, "PRIMARY") - before < 27_000 + 2500 + 10_000 + 100
+    assert sorted(pcdc.ids()) == [id for (id,) in db("SELECT id FROM orders ORDER BY id")]
+    assert partition_sizes(db) == [6000, 8000, 4000, 8000, 1000]
+
+
 async def test_ordered_loads_and_replays_keep_the_order_of_stamps(db, pcdc):
     fill(db, 1000, stamp=SHUFFLED)
     pcdc.configure(batch_size=50, partition_rows=100, ordered=True)
