@@ -1,18 +1,20 @@
 """The JSON form of a change, shared by every handler that sends JSON."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from pcdc_async.api.batch import Batch, Column, EncodedText, Row
-from pcdc_async.api.page import PageValues, in_pieces, parse_json, unread_page
-from pcdc_async.api.rows import Conversion, converted, converted_values, map_rows
-from pcdc_async.api.spelling import as_text
+from pcdc_async.api.page import PageValues, parse_json, unread_page
+from pcdc_async.api.rows import Conversion, converted, converted_values, map_rows, pieces_of
+from pcdc_async.api.spelling import as_text, time_text
 
 
 def _plain_text(value: Any) -> str:
@@ -34,15 +36,13 @@ class _Change(msgspec.Struct, gc=False):
 
 def json_lines(batch: Batch) -> bytes:
     """Return the batch's changes, one on each line. Each line ends in a newline."""
-    pieces = (_changes(batch, "upsert", rows) for rows in in_pieces(batch.rows))
-    upserts = chain.from_iterable(pieces)
-    return encoder.encode_lines(chain(upserts, _changes(batch, "delete", batch.deleted)))
+    return encoder.encode_lines(chain.from_iterable(_changes(batch, in_pieces=True)))
 
 
 def json_changes(batch: Batch) -> list[bytes]:
     """Return one JSON object for each change: `rows` first, then `deleted`."""
-    changes = chain(_changes(batch, "upsert", batch.rows), _changes(batch, "delete", batch.deleted))
-    return list(map(encoder.encode, changes))
+    # Its callers often want the keys too, and pieces would then be decoded twice.
+    return list(map(encoder.encode, chain.from_iterable(_changes(batch, in_pieces=False))))
 
 
 def json_keys(batch: Batch) -> list[bytes]:
@@ -51,13 +51,15 @@ def json_keys(batch: Batch) -> list[bytes]:
     return list(map(encoder.encode, keys))
 
 
-def _changes(batch: Batch, op: str, rows: Sequence[Row]) -> Iterator[_Change]:
-    start = {"capture": batch.capture, "database": batch.database, "table": batch.table, "op": op}
-    capture = msgspec.Raw(encoder.encode(start).removeprefix(b'{"capture":').removesuffix(b"}"))
+def _changes(batch: Batch, in_pieces: bool) -> Iterator[Iterator[_Change]]:
+    names = {"capture": batch.capture, "database": batch.database, "table": batch.table}
     version = msgspec.Raw(encoder.encode(batch.version))
-    view = _view(rows, batch)
-    objects = repeat(None) if op == "delete" and batch.hard_deletes else view.rows()
-    return map(_Change, repeat(capture), view.keys(), repeat(version), objects)
+    for op, whole in ("upsert", _view(batch.rows, batch)), ("delete", _view(batch.deleted, batch)):
+        start = encoder.encode(names | {"op": op})
+        capture = msgspec.Raw(start.removeprefix(b'{"capture":').removesuffix(b"}"))
+        for view in whole.pieces() if in_pieces else [whole]:
+            rows = repeat(None) if op == "delete" and batch.hard_deletes else view.rows()
+            yield map(_Change, repeat(capture), view.keys(), repeat(version), rows)
 
 
 class _DictView:
@@ -73,6 +75,9 @@ class _DictView:
 
     def rows(self) -> Iterable[object]:
         return self._rows
+
+    def pieces(self) -> Iterator[Self]:
+        yield self
 
 
 class _PageView:
@@ -95,6 +100,13 @@ class _PageView:
         return map_rows(
             object_type(page.names), converted(page.names, page.rows, self._conversions)
         )
+
+    def pieces(self) -> Iterator[Self]:
+        """A view of each piece of the page. Only one piece need be decoded at a time."""
+        for rows in pieces_of(self._page.rows):
+            view = copy(self)
+            view._page = replace(self._page, rows=rows)
+            yield view
 
     def _column(self, name: str) -> Iterable[Any]:
         values, convert = self._page.column(name), self._conversions.get(name)
@@ -134,4 +146,6 @@ def _needs_respelling(column: Column) -> bool:
 
 
 def _respell(value: Any) -> Any:
-    return as_text(value) if isinstance(value, Decimal | timedelta) else value
+    if isinstance(value, timedelta):
+        return time_text(value)
+    return as_text(value) if isinstance(value, Decimal) else value

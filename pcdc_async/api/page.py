@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
 from pcdc_async.api.encoded_text import EncodedText
-from pcdc_async.api.rows import Raw, pieces_of, values_at
+from pcdc_async.api.rows import Raw, values_at
 
 Row = dict[str, Any]
 
@@ -86,13 +86,6 @@ class Rows(Sequence[Row]):
 def unread_page(rows: Sequence[Row]) -> PageValues | None:
     """Return the page behind the rows, if nobody can have edited them."""
     return rows.unread_page if isinstance(rows, Rows) else None
-
-
-def in_pieces(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
-    """For one pass over the rows, which then need not all be decoded at once."""
-    if page := unread_page(rows):
-        return (Rows(replace(page, rows=piece)) for piece in pieces_of(page.rows))
-    return iter([rows])
 
 
 def parse_json(text: str) -> Any:

@@ -6,13 +6,17 @@ from typing import Any
 
 from pcdc_async.api.encoded_text import EncodedText
 
+_TWO_DIGITS = [f"{number:02}" for number in range(60)]
+
 
 def time_text(value: timedelta) -> str:
     """Spell a TIME as MySQL does: `-00:30:00`, `838:59:59`."""
-    seconds, micros = divmod(abs(value) // timedelta(microseconds=1), 1_000_000)
-    sign = "-" if value < timedelta(0) else ""
-    fraction = f".{micros:06}" if micros else ""
-    return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
+    if value.days < 0:
+        return f"-{time_text(-value)}"
+    seconds, micros = value.seconds, value.microseconds
+    hours = value.days * 24 + seconds // 3600
+    text = f"{str(hours).zfill(2)}:{_TWO_DIGITS[seconds // 60 % 60]}:{_TWO_DIGITS[seconds % 60]}"
+    return f"{text}.{micros:06}" if micros else text
 
 
 def as_text(value: Any) -> str:

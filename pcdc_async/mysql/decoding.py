@@ -76,18 +76,19 @@ def count_rows(data: bytes, at: int, most: int) -> tuple[int, int]:
 
 def split_rows(packets: bytes | bytearray, count: int, width: int) -> list[bytes | None]:
     """Return the cells of so many row packets, each of which holds a whole row."""
-    read = io.BytesIO(packets).read
-
-    def long_cell(marker: int) -> bytes:
-        return read(int.from_bytes(read(_LENGTH_BYTES[marker]), "little"))
-
-    # Each cell starts with a byte for its length. A row's first cell also has the packet's header.
-    return [
-        read(length)
-        if (length := read(prefix)[-1]) < _NULL
-        else (None if length == _NULL else long_cell(length))
-        for prefix in ([HEADER_BYTES + 1] + [1] * (width - 1)) * count
-    ]
+    read, columns = io.BytesIO(packets).read, range(width)
+    cells: list[bytes | None] = []
+    for _ in range(count):
+        read(HEADER_BYTES)
+        for _ in columns:
+            length = ord(read(1))
+            if length < _NULL:
+                cells.append(read(length))
+            elif length == _NULL:
+                cells.append(None)
+            else:
+                cells.append(read(int.from_bytes(read(_LENGTH_BYTES[length]), "little")))
+    return cells
 
 
 def decode_rows(fields: Sequence[Any], packets: bytes | bytearray, count: int) -> ByColumn:
