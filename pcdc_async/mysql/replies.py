@@ -6,6 +6,7 @@ It also has no limit on the size of a reply.
 
 import asyncio
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pymysql.constants import COMMAND, CR
@@ -15,7 +16,7 @@ from pymysql.protocol import EOFPacketWrapper, FieldDescriptorPacket, MysqlPacke
 from pcdc_async.api.rows import Raw
 from pcdc_async.mysql.decoding import HEADER_BYTES, LONGEST_PACKET, count_rows
 from pcdc_async.mysql.failures import ReplyTooLarge
-from pcdc_async.mysql.row_packets import RowPackets
+from pcdc_async.mysql.row_packets import STEP_BYTES, RowPackets
 
 _ERROR = b"\xff"
 _READ_BYTES = 2**20
@@ -28,6 +29,12 @@ class Outcome(NamedTuple):
     rows: Sequence[Raw]
     matched: int
     insert_id: int
+
+
+@lru_cache(1024)
+def _field(payload: bytes) -> Any:
+    """The same columns come again and again."""
+    return FieldDescriptorPacket(payload, "utf8")
 
 
 class Exchange:
@@ -72,14 +79,12 @@ class Exchange:
 
     async def _result_set(self, width: int) -> tuple[Sequence[Raw], bool]:
         """Return the rows, and whether the result of another statement follows."""
-        fields: list[Any] = [
-            FieldDescriptorPacket(await self._payload(), "utf8") for _ in range(width)
-        ]
+        fields = [_field(await self._payload()) for _ in range(width)]
         await self._payload()  # an EOF packet ends the list of columns
         rows = RowPackets(fields)
         while True:
             # This takes whole rows that have arrived. The lines below take any other packet.
-            end, count = count_rows(self._data, self._at, rows.room)
+            end, count = count_rows(self._data, self._at, STEP_BYTES)
             rows.add(self._data[self._at : end], count)
             self._at, self._packets = end, self._packets + count
             payload = await self._payload()
