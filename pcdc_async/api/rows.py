@@ -7,7 +7,9 @@ functions here accept both layouts. Only `converted` transposes, and only from r
 Decoded rows take several times the memory of their packets, so a large result is `Deferred`.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, compress, starmap
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -17,6 +19,8 @@ T = TypeVar("T")
 Raw = tuple[Any, ...]
 Conversion = Callable[[Any], Any]
 RowsChange = Callable[[Sequence[Raw]], Sequence[Raw]]
+Piece = tuple[int, Callable[..., Sequence[Raw]]]
+"""A count of rows, and a function that decodes them each time that it is called."""
 
 
 class ByColumn(Sequence[Raw]):
@@ -45,21 +49,46 @@ class Deferred(Sequence[Raw]):
     """
 
     def __init__(
-        self, length: int, pieces: Callable[[], Iterable[Sequence[Raw]]], last: Sequence[Raw]
+        self, pieces: Sequence[Piece], last: Sequence[Raw], can_skip: bool = False
     ) -> None:
-        """`pieces` decodes all pieces but the last, each time that it is called."""
-        self._length, self._pieces, self._last = length, pieces, last
+        """With `can_skip`, a piece's function takes a `width`, and may skip the later columns."""
+        self._pieces, self._last, self._can_skip = pieces, last, can_skip
+        self._length = sum(count for count, _ in pieces) + len(last)
         self._whole: Sequence[Raw] | None = None
 
     def pieces(self) -> Iterable[Sequence[Raw]]:
         """For one pass over the rows. It keeps none of them, and so stays in the CPU's cache."""
-        return [self._whole] if self._whole else chain(self._pieces(), [self._last])
+        if self._whole:
+            return [self._whole]
+        return chain((decode() for _, decode in self._pieces), [self._last])
 
     def whole(self) -> Sequence[Raw]:
         """Decode all rows, and keep them in place of the bytes."""
         if not self._whole:
-            self._whole, self._pieces = self._decode_all(), tuple
+            self._whole, self._pieces = self._decode_all(), ()
         return self._whole
+
+    def columns_at(self, places: Sequence[int]) -> list[Sequence[Any]]:
+        """The values of some columns. If the decoder allows it, the rows stay undecoded."""
+        if self._whole or not self._can_skip:
+            return [list(values_at(self.whole(), place)) for place in places]
+        pieces = (decode(width=max(places) + 1) for _, decode in self._pieces)
+        columns: list[Any] = [[] for _ in places]
+        for piece in chain(pieces, [self._last]):
+            for values, place in zip(columns, places, strict=True):
+                values += values_at(piece, place)
+        return columns
+
+    def at(self, places: Sequence[int]) -> Sequence[Raw]:
+        """Some rows, by their rising places. A piece that has none of them is never decoded."""
+        if self._whole:
+            return rows_at(self._whole, places)
+        pieces, start, last = [], 0, self._last
+        for count, decode in [*self._pieces, (len(last), lambda: last)]:
+            if some := places[bisect_left(places, start) : bisect_left(places, start + count)]:
+                pieces.append((len(some), partial(_decode_some, decode, some, start)))
+            start += count
+        return Deferred(pieces[:-1], pieces[-1][1]()) if pieces else ()
 
     def _decode_all(self) -> Sequence[Raw]:
         pieces = list(self.pieces())
@@ -82,14 +111,41 @@ class _Mapped(Deferred):
     """It shares the decoded values with its source."""
 
     def __init__(self, source: Deferred, change: RowsChange) -> None:
-        super().__init__(len(source), tuple, change([source[-1]]))
-        self._source, self._change = source, change
+        super().__init__((), change([source[-1]]))
+        self._source, self._change, self._length = source, change, len(source)
+
+    def at(self, places: Sequence[int]) -> Sequence[Raw]:
+        if self._whole:
+            return rows_at(self._whole, places)
+        return changed_on_use(self._source.at(places), self._change) if places else ()
 
     def pieces(self) -> Iterable[Sequence[Raw]]:
         return [self._whole] if self._whole else map(self._change, self._source.pieces())
 
     def _decode_all(self) -> Sequence[Raw]:
         return self._change(self._source.whole())
+
+
+class Measured(_Mapped):
+    """The same rows, and a number for each. A pass for another purpose computes the numbers too,
+    so that the rows are decoded only once."""
+
+    def __init__(self, source: Deferred, measure: Callable[[Sequence[Raw]], list[int]]) -> None:
+        super().__init__(source, lambda rows: rows)
+        self._measure = measure
+        self._numbers: list[int] | None = None
+
+    def pieces(self) -> Iterator[Sequence[Raw]]:
+        numbers = []
+        for piece in self._source.pieces():
+            numbers += self._measure(piece)
+            yield piece
+        self._numbers = numbers
+
+    def numbers(self) -> list[int]:
+        if self._numbers is None:
+            self._numbers = _joined(map(self._measure, self._source.pieces()))
+        return self._numbers
 
 
 def pieces_of(rows: Sequence[Raw]) -> Iterable[Sequence[Raw]]:
@@ -103,6 +159,15 @@ def changed_on_use(rows: Sequence[Raw], change: RowsChange) -> Sequence[Raw]:
 
 def _decoded(rows: Sequence[Raw]) -> Sequence[Raw]:
     return rows.whole() if isinstance(rows, Deferred) else rows
+
+
+def _decode_some(
+    decode: Callable[[], Sequence[Raw]], places: Sequence[int], start: int
+) -> Sequence[Raw]:
+    rows = decode()
+    if places[-1] - places[0] == len(places) - 1:
+        return rows[places[0] - start : places[-1] - start + 1]
+    return rows_at(rows, [place - start for place in places])
 
 
 def _joined(parts: Iterable[Sequence[T]]) -> list[T]:
@@ -132,6 +197,8 @@ class Keys(Sequence[Raw]):
         return tuple(found[place] for place in self._places)
 
     def columns(self) -> list[Sequence[Any]]:
+        if isinstance(self._rows, Deferred):
+            return self._rows.columns_at(self._places)
         return [list(values_at(self._rows, place)) for place in self._places]
 
     def at(self, places: Sequence[int]) -> "Keys":
@@ -140,6 +207,8 @@ class Keys(Sequence[Raw]):
 
 def key_columns(keys: Sequence[Raw]) -> Iterable[Sequence[Any]]:
     """Return the values of each column of these keys."""
+    if isinstance(keys, ByColumn):
+        return keys.columns
     return keys.columns() if isinstance(keys, Keys) else zip(*keys, strict=True)
 
 
@@ -170,12 +239,12 @@ def rows_with(rows: Sequence[Raw], place: int, value: Any) -> Sequence[Raw]:
 
 
 def rows_at(rows: Sequence[Raw], places: Sequence[int]) -> Sequence[Raw]:
-    """Return some of the rows."""
-    if isinstance(rows, Keys):
+    """Return some of the rows, by their rising places."""
+    if isinstance(rows, Keys | Deferred):
         return rows.at(places)
     if isinstance(places, range):
         return rows[places.start : places.stop : places.step]
-    if isinstance(rows := _decoded(rows), ByColumn):
+    if isinstance(rows, ByColumn):
         return ByColumn(list(map(values.__getitem__, places)) for values in rows.columns)
     return list(map(rows.__getitem__, places))
 

@@ -284,10 +284,12 @@ def _asyncmy_decoder(fields: Sequence[Any], converters: Sequence[tuple[Any, ...]
         for field, (*how, convert) in zip(fields, converters, strict=True)
     )
 
-    def decode(packets: bytearray, count: int) -> Sequence[tuple[Any, ...]]:
+    def decode(
+        packets: bytearray, count: int, width: int | None = None
+    ) -> Sequence[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []
         try:
-            parse_rows_from_buffer(packets, 0, len(packets), columns, packets[3], rows)
+            parse_rows_from_buffer(packets, 0, len(packets), columns[:width], packets[3], rows)
         except ValueError:  # MariaDB stores surrogates in UTF-8, which asyncmy cannot decode
             return tuple(decode_rows(fields, packets, count))
         assert len(rows) == count

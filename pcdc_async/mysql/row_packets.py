@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call
 from typing import Any
 
-from pcdc_async.api.rows import Deferred, Raw
+from pcdc_async.api.rows import Deferred, Piece, Raw
 from pcdc_async.mysql.decoding import HEADER_BYTES, LONGEST_PACKET, decode_rows
 
 _PIECE_BYTES = 2**17
@@ -13,17 +12,18 @@ _PIECE_BYTES = 2**17
 STEP_BYTES = _PIECE_BYTES // 2
 """The most that a driver adds at once, unless it is one row."""
 
-Decoder = Callable[[bytearray, int], Sequence[Raw]]
-"""It gets some row packets, and their count."""
+Decoder = Callable[..., Sequence[Raw]]
+"""It gets some row packets and their count. A driver's also takes a `width`: see `Deferred`."""
 
 
 class RowPackets:
     def __init__(self, fields: Sequence[Any], decode: Decoder | None = None) -> None:
         self._decode_any = partial(decode_rows, fields)
         self._decode = decode or self._decode_any
-        self._pieces: list[Callable[[], Sequence[Raw]]] = []
+        self._can_skip = decode is not None
+        self._pieces: list[Piece] = []
         self._packets: list[bytes | bytearray] = []
-        self._size = self._count = self._total = 0
+        self._size = self._count = 0
 
     def add(self, packets: bytes | bytearray, count: int) -> None:
         """Add whole packets, with their headers."""
@@ -41,17 +41,18 @@ class RowPackets:
             self._end_piece(self._decode)
             self._packets, self._count = [bytes(HEADER_BYTES), payload], 1
             self._end_piece(self._decode_any)
+            self._can_skip = False
 
     def rows(self) -> Sequence[Raw]:
         """A result of one piece is decoded at once."""
         self._end_piece(self._decode)
         if not self._pieces:
             return ()
-        *others, last = self._pieces
-        return Deferred(self._total, partial(map, call, others), last()) if others else last()
+        *others, (_, last) = self._pieces
+        return Deferred(others, last(), self._can_skip) if others else last()
 
     def _end_piece(self, decode: Decoder) -> None:
         if self._count:
-            self._pieces.append(partial(decode, bytearray().join(self._packets), self._count))
-        self._total += self._count
+            packets = bytearray().join(self._packets)
+            self._pieces.append((self._count, partial(decode, packets, self._count)))
         self._packets, self._size, self._count = [], 0, 0
