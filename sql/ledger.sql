@@ -176,12 +176,6 @@ WHERE id = {id} AND worker_id = {worker_id} AND claim = {claim} FOR UPDATE
 DELETE FROM {entries} WHERE id IN {ids} AND @pcdc_ok;
 DELETE FROM {entries} WHERE capture = {capture} AND range_id = {id} AND kind = 0 AND version = {own_version} AND @pcdc_ok
 
--- name: keep_note_as_record
--- For a note of all rows of the range, once they are delivered. It comes before `drop_entries`.
-UPDATE {entries} SET kind = 2, version = {version}, file_at = TIMESTAMP('1000-01-01')
-WHERE capture = {capture} AND range_id = {id} AND kind = 0 AND version = {own_version} AND @pcdc_ok;
-SET @pcdc_ok = ROW_COUNT() > 0
-
 -- name: drop_and_doubt
 DELETE FROM {entries} WHERE id IN {ids} AND @pcdc_ok;
 UPDATE {ledgers} SET doubted_version = GREATEST(doubted_version, {version}) WHERE capture = {capture} AND @pcdc_ok

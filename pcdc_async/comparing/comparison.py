@@ -1,11 +1,11 @@
 """Comparing one range with the ledger. The order of the steps is what makes the result exact."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pcdc_async.comparing.differences import Differences
+from pcdc_async.comparing.differences import AllNew, Differences
 from pcdc_async.comparing.filing import Filer
 from pcdc_async.comparing.found import Found
 from pcdc_async.comparing.live import Coming, LiveTracks
@@ -15,7 +15,7 @@ from pcdc_async.delivery.calls import HandlerFailed
 from pcdc_async.delivery.sender import Sender
 from pcdc_async.runtime.memory import Room
 from pcdc_async.runtime.pacing import RateLimit
-from pcdc_async.source.keys import Key, kind_of
+from pcdc_async.source.keys import kind_of
 from pcdc_async.source.range_reader import RangeReader
 from pcdc_async.source.source import Source
 from pcdc_async.source.table import Table
@@ -40,6 +40,9 @@ class Comparer:
     versions: Versions
     sender: Sender
     rate_limit: RateLimit
+    load_reads: asyncio.Semaphore
+    """Only some of a load's workers read at once. Otherwise they fall into step: all wait for
+    the server together, and it then idles while they all deliver."""
     stopping: asyncio.Event
 
     async def compare(
@@ -52,21 +55,25 @@ class Comparer:
         notes = await lease.read_notes(max(3 * self.reader.most_rows, _LEAST_ENTRIES))
         most = sum(len(note.entries) for note in notes) + self.reader.most_rows
         block = await self.versions.take(most // self.rate_limit.page_rows + _SPARE_VERSIONS)
-        reply = await self.reader.read(range.bounds, None if any_size else range.fill or 0, room)
+        last_fill = None if any_size else range.fill or 0
+        is_load = range.load_version < block.load_version
+        async with self.load_reads if is_load else contextlib.nullcontext():
+            reply = await self.reader.read(range.bounds, last_fill, room)
+        found = Found(reply)
+        fill = self.reader.fill(reply, found.keys, last_fill)
         bill.add(reply.seconds)
         if not lease.fits(reply.selection.table):
             raise KeyChanged
 
         is_doubted = range.doubted_version < block.doubted_version
         record = Record.of(notes, range.version, block.doubted_version if is_doubted else 0)
-        found = Found(reply)
         await self._look_up_missing(lease, record, found, bill)
-        differences = Differences(record, found, *_to_send(range, block, record, found, coming))
+        differences = _to_send(range, block, record, found, coming)
         if differences:
             bill.add_differences()
         problem = await self._key_problem(range, found, bool(differences.changed), bill)
 
-        fill, finish = self.reader.fill(reply), None
+        finish = None
         failure: HandlerFailed | None = None
         try:
             if await self._send(lease, range, block, differences):
@@ -88,7 +95,7 @@ class Comparer:
             fill=fill,
             cost=bill.seconds - bill.for_splitting,
             problem=problem,
-            has_changed=bool(differences) and range.load_version >= block.load_version,
+            has_changed=bool(differences) and not is_load,
         )
         await lease.store(outcome, finish)
         if failure:
@@ -170,18 +177,19 @@ def _may_tie(table: Table) -> bool:
 
 def _to_send(
     range: LedgerRange, block: Block, record: Record, found: Found, coming: Coming
-) -> tuple[list[Key], Sequence[Key]]:
-    """The keys to delete, and those of the rows to deliver. Other differences are left waiting."""
+) -> Differences:
+    """Differences that the live track is about to deliver are left waiting."""
     gone, changed = ([], found.keys) if record.is_empty else record.differences(found.hashes)
     live = found.keys_stamped(coming.has_stamp) if changed and coming.stamps else set()
     if block.skips_old_rows and range.load_version < block.load_version:
         record.adopt(found.hashes, but=live)
         gone, changed = record.differences(found.hashes)
-    if record.is_empty and not live:  # as in a first load, where this saves a step for each key
-        return gone, changed
+    if record.is_empty and changed and found.is_as_read and not live:
+        return AllNew(record, found)
     gone = [key for key in gone if key not in found.bad_keys]
     waiting = {k for k in changed if k in live and not record.has_waited(k, coming.rows_passed)}
     if coming.deletes_passed:
         waiting |= {key for key in gone if not record.has_waited(key, coming.deletes_passed)}
     record.leave_waiting(waiting, coming.now(), range.read_at)
-    return [k for k in gone if k not in waiting], [k for k in changed if k not in waiting]
+    gone, changed = ([key for key in keys if key not in waiting] for keys in (gone, changed))
+    return Differences(record, found, gone, changed)

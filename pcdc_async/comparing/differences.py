@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
+from pcdc_async.api.rows import key_columns
 from pcdc_async.comparing.found import Found
 from pcdc_async.comparing.record import Record
 from pcdc_async.source.changes import Changes
@@ -19,15 +20,12 @@ class Differences:
         self._record, self._found = record, found
         self._sent: list[Sequence[Key]] = []
         self._unanswered: Sequence[Key] = ()
-        is_all_new = record.is_empty and 0 < len(changed) == len(found)
-        self._all_new = found.packed() if is_all_new else None
-        """In a first load the note says what the record will say, so it is written only once."""
 
     def __len__(self) -> int:
         return len(self.gone) + len(self.changed)
 
     def keys_to_note(self) -> Collection[Key] | PackedEntries:
-        return self._all_new or [*self.gone, *self.changed]
+        return [*self.gone, *self.changed]
 
     def batches(self, size: int) -> Iterator[Changes]:
         return self._found.batches(self.gone, self.changed, size)
@@ -45,8 +43,33 @@ class Differences:
         record = self._record
         if not (self or record.has_changed):  # after a note, storing is what drops that note
             return None
-        if self._all_new and sum(map(len, self._sent)) == len(self):
-            return self._all_new
         record.sent(chain.from_iterable(self._sent), self._found.hashes)
         record.forget(self._unanswered)
         return record.entries
+
+
+class AllNew(Differences):
+    """Consumers hold nothing of the range and get all of it, as in a first load.
+
+    Nothing has to be compared, so the keys stay in their columns and are packed only once, and
+    each row is hashed when the handler has it decoded.
+    """
+
+    def __init__(self, record: Record, found: Found) -> None:
+        super().__init__(record, found, [], found.keys)
+        self._unknown = PackedEntries.unknown(key_columns(found.keys), len(found))
+        self._hashes: list[int] = []
+
+    def keys_to_note(self) -> PackedEntries:
+        return self._unknown
+
+    def batches(self, size: int) -> Iterator[Changes]:
+        for batch in super().batches(size):
+            changes, hashes = batch.with_late_hashes()
+            yield changes
+            self._hashes += hashes()  # the next batch is asked for once this one is acknowledged
+
+    def new_record(self) -> Entries | PackedEntries | None:
+        if len(self._hashes) < len(self):
+            return super().new_record()
+        return self._unknown.with_hashes(self._hashes)

@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
-from pcdc_async.api.rows import key_columns, rows_at
+from pcdc_async.api.rows import ByColumn, key_columns, rows_at
 from pcdc_async.source.changes import Changes
 from pcdc_async.source.keys import Key
 from pcdc_async.source.reader import Reply
-from pcdc_async.state.packing import PackedEntries
 
 
 class Found:
@@ -18,40 +16,39 @@ class Found:
         self.bad_keys = Counter[Key]()
         """Keys that have a NULL or that several rows share, with the number of rows."""
         self._parts: list[tuple[Reply, Changes]] = []
-        self._hashes: list[int] = []
-        self._by_key: dict[Key, int] | None = None
+        self._hashes: dict[Key, int] = {}
+        self._unhashed: list[Changes] = []
         self._add(reply)
 
     def __len__(self) -> int:
         """The rows that can be delivered. One that `where` skips is not among them."""
-        return len(self._hashes) - self.bad_keys.total()
+        return sum(len(changes.keys) for _, changes in self._parts) - self.bad_keys.total()
 
     @property
     def hashes(self) -> dict[Key, int]:
         """Of those rows. It is built on demand, since a first load can do without it."""
-        if self._by_key is None:
-            keys = chain.from_iterable(changes.keys for _, changes in self._parts)
-            self._by_key = dict(zip(keys, self._hashes, strict=True))
+        while self._unhashed:
+            changes, hashes = self._unhashed.pop(0).with_late_hashes()
+            self._hashes.update(zip(changes.keys, hashes(), strict=True))
             for key in self.bad_keys:
-                del self._by_key[key]
-        return self._by_key
+                self._hashes.pop(key, None)
+        return self._hashes
 
     @property
     def keys(self) -> Sequence[Key]:
         """Those of `hashes`."""
-        return self._parts[0][1].keys if self._is_as_read else list(self.hashes)
+        return self._parts[0][1].keys if self.is_as_read else list(self.hashes)
 
-    def packed(self) -> PackedEntries:
-        """The same as `hashes`, for the ledger."""
-        hashes = self._hashes if self._is_as_read else self.hashes.values()
-        return PackedEntries.of(key_columns(self.keys), hashes)
+    @property
+    def is_as_read(self) -> bool:
+        """Whether the rows to deliver are just those of the first read."""
+        return len(self._parts) == 1 and not self.bad_keys
 
     def add_rows_of(self, keys: Collection[Key], reply: Reply) -> None:
         """From a read by key. For the server other keys may equal these, as `Bob` does `bob`."""
         places = [at for at, key in enumerate(reply.selection.keys(reply.rows)) if key in keys]
         if places:
             self._add(replace(reply, rows=rows_at(reply.rows, places)))
-            self._by_key = None
 
     def keys_stamped(self, is_wanted: Callable[[object], bool]) -> set[Key]:
         return {
@@ -72,13 +69,8 @@ class Found:
             for start in range(0, len(places), size):
                 yield changes.at(places[start : start + size])
 
-    @property
-    def _is_as_read(self) -> bool:
-        """Whether the rows to deliver are just those of the first read."""
-        return len(self._parts) == 1 and not self.bad_keys
-
     def _places_of(self, keys: Sequence[Key]) -> Iterator[tuple[Changes, Sequence[int]]]:
-        if self._is_as_read and len(keys) == len(self):
+        if self.is_as_read and len(keys) == len(self):
             yield self._parts[0][1], range(len(self))
         elif wanted := set(keys):
             for _, changes in self._parts:
@@ -86,8 +78,10 @@ class Found:
 
     def _add(self, reply: Reply) -> None:
         changes = reply.selection.changes(reply.rows)
+        if changes.keys:  # they are used several times, so they are decoded now
+            changes = replace(changes, keys=ByColumn(key_columns(changes.keys)))
         self._parts.append((reply, changes))
-        self._hashes += changes.hashes()
+        self._unhashed.append(changes)
         if not reply.selection.table.is_key_unique:
             for key, count in Counter(changes.keys).items():
                 if count > 1 or None in key:

@@ -42,6 +42,7 @@ class Comparing:
             versions=store.versions,
             sender=sending.sender,
             rate_limit=sending.rate_limit,
+            load_reads=asyncio.Semaphore(max(1, sending.workers // 2)),
             stopping=stopping,
         )
         self.workers = [

@@ -1,12 +1,12 @@
 """The contents of a batch, before it gets a version. Nothing here does I/O."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pcdc_async.api.batch import Column, Row
 from pcdc_async.api.page import Rows
-from pcdc_async.api.rows import rows_at
+from pcdc_async.api.rows import Deferred, Measured, rows_at
 from pcdc_async.source.hashes import row_hashes
 from pcdc_async.source.keys import Key
 
@@ -47,6 +47,16 @@ class Changes:
                 assert isinstance(rows, Rows) and not self.hard_deletes
                 hashes += row_hashes(rows.page, self.key_columns, is_delete)
         return hashes
+
+    def with_late_hashes(self) -> tuple["Changes", Callable[[], list[int]]]:
+        """The same changes, and a function like `hashes` that keeps no row decoded. If a handler
+        passes over the rows before it is called, the two share the work of decoding them."""
+        page = self.rows.page if isinstance(self.rows, Rows) and not self.deleted else None
+        if not (page and isinstance(page.rows, Deferred)):
+            return self, self.hashes
+        names = self.key_columns
+        rows = Measured(page.rows, lambda piece: row_hashes(replace(page, rows=piece), names))
+        return replace(self, rows=Rows(replace(page, rows=rows))), rows.numbers
 
 
 def _at(rows: Sequence[Row], places: Sequence[int]) -> Sequence[Row]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pcdc_async.config import CaptureSettings
@@ -10,7 +11,7 @@ from pcdc_async.mysql.queries import query
 from pcdc_async.mysql.text import Sql
 from pcdc_async.runtime.memory import SMALL, Room
 from pcdc_async.source.key_index import WHOLE_ROWS, Unreadable
-from pcdc_async.source.keys import dump_key
+from pcdc_async.source.keys import Key, dump_key
 from pcdc_async.source.keyset import any_null
 from pcdc_async.source.ranges import KeyBounds
 from pcdc_async.source.reader import PAGE_BYTES, Reply
@@ -23,6 +24,8 @@ about five times as much as our own tables do for one range."""
 _KEY_BYTES = 400_000
 """What a range's keys aim at, since its ledger is stored by one statement."""
 _SAMPLED_ROWS = 50
+_LEAST_DENSITY = 0.9
+"""For a cut from a sample. The ranges stay, and emptier ones would make each pass cost more."""
 
 
 @dataclass
@@ -41,13 +44,17 @@ class RangeReader:
     def most_rows(self) -> int:
         return WHOLE_ROWS if self._schema.table.is_read_whole else 2 * self.usual_rows
 
-    def fill(self, reply: Reply) -> float:
-        """The size of these rows, as a part of what a range aims at."""
-        if not (rows := reply.rows):
+    def fill(self, reply: Reply, keys: Sequence[Key], last_fill: float | None = None) -> float:
+        """The size of these rows, as a part of what a range aims at. `keys` are those that the
+        ledger will get. `last_fill` is as for `read`, which does not decode the keys."""
+        if not (rows := len(reply.rows)):
             return 0
-        some = reply.selection.keys(rows[:: len(rows) // _SAMPLED_ROWS + 1])
-        key_bytes = len(rows) * sum(len(dump_key(key)) for key in some) / len(some)
-        return max(len(rows) / self.usual_rows, reply.size / PAGE_BYTES, key_bytes / _KEY_BYTES)
+        some = keys[:: len(keys) // _SAMPLED_ROWS + 1]
+        key_bytes = rows * sum(len(dump_key(key)) for key in some) / max(len(some), 1)
+        fill = max(rows / self.usual_rows, reply.size / PAGE_BYTES, key_bytes / _KEY_BYTES)
+        if 0 < _most_fill(last_fill) < fill and not reply.selection.table.is_read_whole:
+            raise TooLarge(is_by_rows=True)
+        return fill
 
     async def read(self, bounds: KeyBounds, last_fill: float | None, memory: Room) -> Reply:
         """All rows of the range, as of one moment. `last_fill` is None if its size is no limit."""
@@ -72,7 +79,7 @@ class RangeReader:
     async def _read(self, bounds: KeyBounds, last_fill: float | None) -> Reply:
         if self._schema.table.is_read_whole:
             return await self._keys.all_rows()
-        most, room = self.most_rows, last_fill is not None and 4 * max(1, last_fill)
+        most, room = self.most_rows, _most_fill(last_fill)
         try:
             reply = await self._reader.read(
                 lambda: self._sql(bounds, most + 1), int(room * PAGE_BYTES) or None, timed=True
@@ -83,7 +90,7 @@ class RangeReader:
             if error.timed_out and room:
                 raise TooLarge(is_by_rows=False) from None
             raise
-        if room and (len(reply.rows) > most or self.fill(reply) > room):
+        if room and len(reply.rows) > most:
             raise TooLarge(is_by_rows=True)
         if len(reply.rows) > most:
             raise Unreadable(
@@ -95,15 +102,20 @@ class RangeReader:
     async def cut(
         self, bounds: KeyBounds, pieces: int, most_rows: int
     ) -> list[tuple[KeyBounds, int | None]]:
-        """Up to so many ranges that cover this one, each with its rows if they were counted."""
+        """Up to so many ranges that cover this one, each with its rows if they are known."""
         sample = await self._reader.read_what_fits(
             lambda limit: self._sql(bounds, limit), _SAMPLED_ROWS
         )
-        fitting = round(len(sample.rows) / self.fill(sample)) if sample.rows else most_rows
+        keys = sample.selection.keys(sample.rows)
+        fitting = round(len(keys) / self.fill(sample, keys)) if keys else most_rows
         size = max(1, min(fitting, most_rows, self.usual_rows))
         found: list[tuple[KeyBounds, int | None]] = []
+        may_be_dense = True
         while len(found) < pieces - 1:
-            piece, rows = await self._keys.first_range(bounds, size)
+            cut = await self._keys.dense_range(bounds, size) if may_be_dense else None
+            if not cut or cut[1] < _LEAST_DENSITY * size:
+                cut, may_be_dense = await self._keys.first_range(bounds, size), False
+            piece, rows = cut
             if piece.signature != bounds.signature or piece.through == bounds.through:
                 return [*found, (bounds, rows)]
             found.append((piece, rows))
@@ -138,3 +150,8 @@ class RangeReader:
     def _within(self, bounds: KeyBounds) -> Sql:
         bounds = bounds.valid_for(self._schema.table)
         return self._schema.table.key_order.bounded_by(bounds.after, bounds.through)
+
+
+def _most_fill(last_fill: float | None) -> float:
+    """0 is no limit."""
+    return 0 if last_fill is None else 4 * max(1, last_fill)

@@ -71,8 +71,12 @@ class PackedEntries:
     hashes: bytes
 
     @classmethod
-    def of(cls, key_columns: Iterable[Sequence[Any]], hashes: Collection[int]) -> Self:
-        return cls(_pack_columns(key_columns), struct.pack(f"<{len(hashes)}Q", *hashes))
+    def unknown(cls, key_columns: Iterable[Sequence[Any]], count: int) -> Self:
+        return cls(_pack_columns(key_columns), _pack_hashes([UNKNOWN]) * count)
+
+    def with_hashes(self, hashes: Collection[int]) -> Self:
+        assert len(hashes) == len(self)
+        return type(self)(self.keys, _pack_hashes(hashes))
 
     def __len__(self) -> int:
         return len(self.hashes) // 8
@@ -102,7 +106,8 @@ class Packer:
         waits = []
         if isinstance(entries, Entries):
             waits = [(*key, *wait) for key, wait in entries.waits.items()]
-            entries = PackedEntries.of(_columns(entries.hashes), entries.hashes.values())
+            hashes = entries.hashes
+            entries = PackedEntries(_pack_columns(_columns(hashes)), _pack_hashes(hashes.values()))
         waiting = _pack_columns(_columns(waits))
         return self._encrypted(msgpack.encode([self._key, entries.keys, entries.hashes, waiting]))
 
@@ -142,6 +147,10 @@ class Packer:
             return self._cipher.decrypt(data[1:], None)
         except InvalidTag:
             return None
+
+
+def _pack_hashes(hashes: Collection[int]) -> bytes:
+    return struct.pack(f"<{len(hashes)}Q", *hashes)
 
 
 def _columns(rows: Iterable[tuple[Any, ...]]) -> Iterable[Sequence[Any]]:

@@ -43,7 +43,7 @@ class Outcome:
     """What a comparison stores, whether or not it has delivered all differences."""
 
     entries: Entries | PackedEntries | None
-    """None if the record is as it was. Packed entries must be those that were given to `note`."""
+    """None if the record is as it was."""
     version: int
     doubted_version: int
     row_count: int
@@ -109,12 +109,10 @@ class RangeLease(Term[LedgerRange]):
         return int(await self._state.value(self._sql("noted_entries")))
 
     async def note(self, keys: Collection[Key] | PackedEntries, version: int) -> None:
-        """Before these keys are sent. Unless `store` follows, the next pass sends them again.
-
-        Packed entries are written as one note, which `store` can keep as the record."""
+        """Before these keys are sent. Unless `store` follows, the next pass sends them again."""
         self._own_version = version
         parts: Iterable[Entries | PackedEntries] = (
-            [keys]
+            [keys]  # it has the size of a record, which also is one statement
             if isinstance(keys, PackedEntries)
             else in_parts(zip(keys, repeat(UNKNOWN), strict=False))
         )
@@ -131,7 +129,13 @@ class RangeLease(Term[LedgerRange]):
 
     async def store(self, outcome: Outcome, finish: Finish | None) -> None:
         """With `finish` this ends the term."""
-        statements = self._record_sql(outcome.entries, outcome.version)
+        statements = []
+        if outcome.entries is not None:
+            kept, parts = self._record_parts(outcome.entries)
+            ids = [0, *(note.id for note in self._used if note is not kept)]
+            statements.append(self._sql("drop_entries", ids=ids, own_version=self._own_version))
+            for entries in parts:
+                statements += self._insert(self._offer.id, Kind.RECORD, outcome.version, entries)
         statements.append(self._sql("store_range", **_fields(outcome)))
         if finish:
             statements.append(self._sql("finish_range", **_fields(finish)))
@@ -164,25 +168,13 @@ class RangeLease(Term[LedgerRange]):
         self._failures = range.failures
         return range
 
-    def _record_sql(self, entries: Entries | PackedEntries | None, version: int) -> list[Sql]:
-        if entries is None:
-            return []
-        if isinstance(entries, PackedEntries):
-            keep = self._sql("keep_note_as_record", own_version=self._own_version, version=version)
-            return [keep, self._drop_sql()]
-        kept, parts = self._record_parts(entries)
-        statements = [self._drop_sql(kept)]
-        for part in parts:
-            statements += self._insert(self._offer.id, Kind.RECORD, version, part)
-        return statements
-
-    def _drop_sql(self, kept: Note | None = None) -> Sql:
-        ids = [0, *(note.id for note in self._used if note is not kept)]
-        return self._sql("drop_entries", ids=ids, own_version=self._own_version)
-
-    def _record_parts(self, entries: Entries) -> tuple[Note | None, list[Entries]]:
+    def _record_parts(
+        self, entries: Entries | PackedEntries
+    ) -> tuple[Note | None, Sequence[Entries | PackedEntries]]:
         """The stored row to keep, and those to add. A few changes are stored as a patch, since
         each byte that we write goes to the source's disks, its binary log and its replicas."""
+        if isinstance(entries, PackedEntries):
+            return None, [entries]
         base = next((note for note in self._used if note.kind is Kind.RECORD), None)
         if base and not base.entries.waits:
             patch = entries.patch_for(base.entries)

@@ -19,7 +19,7 @@ from pcdc_async.state.inventory import Inventory
 from pcdc_async.state.lease import LeaseLost
 from pcdc_async.state.ledger import Due, Lane
 from pcdc_async.state.notes import Kind
-from pcdc_async.state.packing import ABSENT, UNKNOWN, Entries, PackedEntries, Packer
+from pcdc_async.state.packing import ABSENT, UNKNOWN, Entries, Packer
 from pcdc_async.state.partitions import LIVE, GiveUp
 from pcdc_async.state.range_lease import Finish, Outcome, Piece, RangeLease, key_signature
 from pcdc_async.toolkit import load_settings
@@ -59,22 +59,14 @@ class Process:
     def on_range(self, offer):
         return RangeLease(self.leases, offer, self.table)
 
-    async def compare(self, offer, hashes, after_note=None):
-        """Store these as the range's record. Returns when it was claimed.
-
-        With `after_note` it is a load, which calls that function where it would call the handler.
-        """
+    async def compare(self, offer, hashes):
+        """Store these as the range's record. Returns when it was claimed."""
         lease = self.on_range(offer)
         async with lease.claimed() as range:
             await lease.read_notes(1000)
             block = await self.store.versions.take(1)
-            entries = Entries(hashes)
-            if after_note:
-                entries = PackedEntries.of(zip(*hashes, strict=True), hashes.values())
-                await lease.note(entries, block.versions[0])
-                await after_note()
             outcome = Outcome(
-                entries=entries,
+                entries=Entries(hashes),
                 version=block.versions[0],
                 doubted_version=block.doubted_version,
                 row_count=len(hashes),
@@ -262,27 +254,6 @@ async def test_a_range_is_due_until_it_is_stored(processes):
     await first.ledger.load_again()
     assert [offer.is_load for offer in await second.due()] == [True]
     assert await first.ledger.cancel_replay() and await second.due() == []
-
-
-async def test_the_note_of_a_load_becomes_the_record_unless_it_is_lost(processes, store):
-    (process,) = await processes(1)
-    (offer,) = await process.due()
-    hashes = {(1,): 2**64 - 1, (2,): 22}
-
-    async def lose_the_note():
-        store("DELETE FROM zzz_pcdc_entries")
-
-    with pytest.raises(LeaseLost):
-        await process.compare(offer, hashes, lose_the_note)
-    assert await process.ledger.is_loading(skips_old_rows=False)
-    store("UPDATE zzz_pcdc_ranges SET lock_expire_time = created_at")
-
-    async def see_the_note():
-        assert await process.notes_of(offer.id) == [(Kind.UNCONFIRMED, hashes)]
-
-    await process.compare(offer, hashes, see_the_note)
-    assert await process.notes_of(offer.id) == [(Kind.RECORD, hashes)]
-    assert await process.due() == []
 
 
 async def test_a_range_whose_claim_is_lost_stores_nothing(processes, store):

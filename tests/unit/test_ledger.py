@@ -38,7 +38,7 @@ def test_what_the_first_format_stored_keeps_its_meaning():
 
 
 def test_an_earlier_release_can_read_what_is_packed_by_column():
-    packed = PackedEntries.of([[1, -7], ["a", date(2025, 1, 2)]], [2**63, 5])
+    packed = PackedEntries.unknown([[1, -7], ["a", date(2025, 1, 2)]], 2).with_hashes([2**63, 5])
     _, keys, hashes, waiting = msgpack.decode(Packer(KEY * 2, SETTINGS).pack(packed)[1:])
     assert msgpack.decode(zlib.decompress(keys)) == [[1, -7], ["a", {"date": "2025-01-02"}]]
     assert hashes.hex() == "00000000000000800500000000000000"
