@@ -6,7 +6,6 @@ It also has no limit on the size of a reply.
 
 import asyncio
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pymysql.constants import COMMAND, CR
@@ -29,12 +28,6 @@ class Outcome(NamedTuple):
     rows: Sequence[Raw]
     matched: int
     insert_id: int
-
-
-@lru_cache(1024)
-def _field(payload: bytes) -> Any:
-    """The same columns come again and again."""
-    return FieldDescriptorPacket(payload, "utf8")
 
 
 class Exchange:
@@ -79,7 +72,9 @@ class Exchange:
 
     async def _result_set(self, width: int) -> tuple[Sequence[Raw], bool]:
         """Return the rows, and whether the result of another statement follows."""
-        fields = [_field(await self._payload()) for _ in range(width)]
+        fields: list[Any] = [
+            FieldDescriptorPacket(await self._payload(), "utf8") for _ in range(width)
+        ]
         await self._payload()  # an EOF packet ends the list of columns
         rows = RowPackets(fields)
         while True:
