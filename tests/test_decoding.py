@@ -72,8 +72,8 @@ def views(changes):
     """The lines come first, since they decode piece by piece only until all rows are decoded."""
     batch = replace(make_batch(version=1, columns=changes.columns), rows=changes.rows)
     yield json_lines(batch)
-    yield json_changes(batch), json_keys(batch)
     yield re.sub(rb'"ts_.s":\d+', b"", debezium_lines(batch))
+    yield json_changes(batch), json_keys(batch)
     yield changes.hashes(), list(changes.keys), changes.last_read
     yield repr([column_values(batch.rows, column.name) for column in batch.columns])
     yield repr(list(batch.rows))  # -0.0 equals 0.0, and has another text

@@ -8,6 +8,7 @@ import pytest
 from pcdc_async.mysql import pool as pool_module
 from pcdc_async.mysql.decoding import LONGEST_PACKET
 from pcdc_async.toolkit import DatabaseError, MySQLSettings, Pool, ReplyTooLarge
+from tests.support.writing import fill
 
 
 @pytest.fixture(params=["aiomysql", "aiomysql by column", "asyncmy"])
@@ -52,4 +53,26 @@ async def test_a_reply_that_is_not_read_to_its_end_closes_the_connection(pool):
     async with pool.session() as session:
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(session.driver.run("SELECT SLEEP(1)", None), 0.05)
+        assert not session.driver.alive
+
+
+@pytest.mark.parametrize("ending", ["cancel", "kill"])
+async def test_a_reply_that_ends_between_its_rows_closes_the_connection(db, pool, ending):
+    db("CREATE TABLE t (id INT PRIMARY KEY)")
+    fill(db, 200, "t", stamp=None)
+    sql = f"SELECT REPEAT('x', 1000), SLEEP(IF(id = 200, 60, 0)) FROM {db.name}.t ORDER BY id"
+    async with pool.session() as session:
+        ((id,),) = await session.query("SELECT CONNECTION_ID()")
+        reading = asyncio.create_task(session.run(sql))
+        while (
+            db.one("SELECT STATE FROM information_schema.PROCESSLIST WHERE ID = %s", id)
+            != "User sleep"
+        ):
+            await asyncio.sleep(0.05)
+        if ending == "cancel":
+            reading.cancel()
+        else:
+            db(f"KILL {id}")
+        with pytest.raises(asyncio.CancelledError if ending == "cancel" else DatabaseError):
+            await reading
         assert not session.driver.alive

@@ -13,7 +13,7 @@ from pcdc_async.api.batch import Batch, Row
 from pcdc_async.api.debezium_values import conversion
 from pcdc_async.api.encoding import encoder, object_type
 from pcdc_async.api.page import Rows, unread_page
-from pcdc_async.api.rows import Conversion, converted_values
+from pcdc_async.api.rows import Conversion, Raw, converted_values, pieces_of, values_at
 
 UpsertOp = Literal["c", "u"]
 
@@ -42,7 +42,7 @@ def debezium_changes(batch: Batch, upsert_op: UpsertOp = "c") -> list[bytes]:
 
 def debezium_lines(batch: Batch, upsert_op: UpsertOp = "c") -> bytes:
     """Return the envelopes, one on each line. Each line ends in a newline."""
-    return encoder.encode_lines(_envelopes(batch, upsert_op))
+    return encoder.encode_lines(_envelopes(batch, upsert_op, in_pieces=True))
 
 
 def debezium_keys(batch: Batch) -> list[bytes]:
@@ -56,13 +56,13 @@ def debezium_keys(batch: Batch) -> list[bytes]:
     return [_SPELLED_OTHERWISE_IN_JAVA.sub(_as_in_java, key) for key in map(encoder.encode, keys)]
 
 
-def _envelopes(batch: Batch, upsert_op: UpsertOp) -> Iterator[_Envelope]:
+def _envelopes(batch: Batch, upsert_op: UpsertOp, in_pieces: bool = False) -> Iterator[_Envelope]:
     now = time.time_ns()
     times = now // 1_000_000, now // 1000, now
     # After a hard delete only the key is known. The other columns are there, and are null.
     names = tuple(column.name for column in batch.columns) if batch.hard_deletes else ()
     source, op = _source(batch, batch.is_load), "r" if batch.is_load else upsert_op
-    for row in _objects(batch.rows, batch):
+    for row in _objects(batch.rows, batch, in_pieces=in_pieces):
         yield _Envelope(None, row, source, None, op, *times)
     source = _source(batch, is_snapshot=False)
     for row in _objects(batch.deleted, batch, names):
@@ -94,7 +94,9 @@ def _source(batch: Batch, is_snapshot: bool) -> msgspec.Raw:
     return msgspec.Raw(encoder.encode(source))
 
 
-def _objects(rows: Sequence[Row], batch: Batch, names: tuple[str, ...] = ()) -> Iterable[object]:
+def _objects(
+    rows: Sequence[Row], batch: Batch, names: tuple[str, ...] = (), in_pieces: bool = False
+) -> Iterable[object]:
     """Give the encoder these columns of each row, or else all. One that a row lacks is null."""
     if not rows:
         return ()
@@ -103,14 +105,17 @@ def _objects(rows: Sequence[Row], batch: Batch, names: tuple[str, ...] = ()) -> 
         conversions |= dict.fromkeys(_parsed_columns(rows, batch), _json_text)
         return (_converted(row, names or row, conversions) for row in rows)
 
-    def values(name: str) -> Iterable[Any]:
+    def values(piece: Sequence[Raw], name: str) -> Iterable[Any]:
         if name not in page.names:
-            return repeat(None, len(rows))
-        convert = conversions.get(name)
-        return converted_values(page.column(name), convert) if convert else page.column(name)
+            return repeat(None, len(piece))
+        found, convert = values_at(piece, page.names.index(name)), conversions.get(name)
+        return converted_values(found, convert) if convert else found
 
     names = names or page.names
-    return map(object_type(names), *map(values, names))
+    return chain.from_iterable(
+        map(object_type(names), *(values(piece, name) for name in names))
+        for piece in (pieces_of(page.rows) if in_pieces else [page.rows])
+    )
 
 
 def _converted(row: Row, names: Iterable[str], conversions: dict[str, Conversion]) -> Row:
