@@ -15,7 +15,7 @@ from pymysql.err import InternalError, OperationalError, raise_mysql_exception
 from pcdc_async.api.rows import Raw
 from pcdc_async.mysql.decoding import HEADER_BYTES, LENGTH_BYTES, LONGEST_PACKET, count_rows
 from pcdc_async.mysql.failures import ReplyTooLarge
-from pcdc_async.mysql.row_packets import RowPackets
+from pcdc_async.mysql.row_packets import STEP_BYTES, RowPackets
 
 _OK, _LOCAL_FILE, _EOF, _ERROR = 0x00, 0xFB, 0xFE, 0xFF
 """The first byte of a message."""
@@ -88,7 +88,7 @@ class Exchange:
         rows = RowPackets([_Field(*_field_end(column[-12:])) for column in columns])
         while True:
             # This takes whole rows that have arrived. The lines below take any other packet.
-            end, count = count_rows(self._data, self._at, rows.room)
+            end, count = count_rows(self._data, self._at, STEP_BYTES)
             rows.add(self._data[self._at : end], count)
             self._at, self._packets = end, self._packets + count
             payload = self._arrived() or await self._payload()

@@ -1,17 +1,18 @@
 """Keys and row hashes as the ledger stores them. Nothing here does I/O.
 
 A packed value is one byte that says whether the rest is encrypted, and then a MessagePack array:
-the key's columns; the keys, column by column and compressed by zlib; the hashes, in 8 bytes each
+the key's columns; the keys, column by column in zlib's format; the hashes, in 8 bytes each
 with the lowest first; and the waiting keys, each followed by its three numbers.
 """
 
 import hmac
 import struct
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from isal import isal_zlib
 from msgspec import msgpack
 
 from pcdc_async.api.batch import Column
@@ -61,6 +62,26 @@ class Entries:
         return Entries(hashes | dict.fromkeys(old.keys() - self.hashes.keys(), ABSENT), self.waits)
 
 
+@dataclass(frozen=True, slots=True)
+class PackedEntries:
+    """Entries whose keys are packed already, and of which none waits. It needs no object for each
+    key, so a first load costs much less with it."""
+
+    keys: bytes
+    hashes: bytes
+
+    @classmethod
+    def unknown(cls, key_columns: Iterable[Sequence[Any]], count: int) -> Self:
+        return cls(_pack_columns(key_columns), _pack_hashes([UNKNOWN]) * count)
+
+    def with_hashes(self, hashes: Collection[int]) -> Self:
+        assert len(hashes) == len(self)
+        return type(self)(self.keys, _pack_hashes(hashes))
+
+    def __len__(self) -> int:
+        return len(self.hashes) // 8
+
+
 class Packer:
     """For one key. If `hash_columns` names a column of it, all that is stored is encrypted."""
 
@@ -81,11 +102,14 @@ class Packer:
         facts = f"{table.key_order.signature} {table.is_read_whole}"
         return zlib.crc32(self._encrypted(facts.encode()))
 
-    def pack(self, entries: Entries) -> bytes:
-        hashes, waits = entries.hashes, entries.waits
-        hash_bytes = struct.pack(f"<{len(hashes)}Q", *hashes.values())
-        waiting = _pack_rows((*key, *wait) for key, wait in waits.items())
-        return self._encrypted(msgpack.encode([self._key, _pack_rows(hashes), hash_bytes, waiting]))
+    def pack(self, entries: Entries | PackedEntries) -> bytes:
+        waits = []
+        if isinstance(entries, Entries):
+            waits = [(*key, *wait) for key, wait in entries.waits.items()]
+            hashes = entries.hashes
+            entries = PackedEntries(_pack_columns(_columns(hashes)), _pack_hashes(hashes.values()))
+        waiting = _pack_columns(_columns(waits))
+        return self._encrypted(msgpack.encode([self._key, entries.keys, entries.hashes, waiting]))
 
     def unpack(self, data: bytes) -> tuple[tuple[Column, ...], Entries] | None:
         """The entries with the key that they are of. None if they need another `hash_key`."""
@@ -125,12 +149,20 @@ class Packer:
             return None
 
 
-def _pack_rows(rows: Iterable[tuple[Any, ...]] | Mapping[Key, int]) -> bytes:
-    columns = [
+def _pack_hashes(hashes: Collection[int]) -> bytes:
+    return struct.pack(f"<{len(hashes)}Q", *hashes)
+
+
+def _columns(rows: Iterable[tuple[Any, ...]]) -> Iterable[Sequence[Any]]:
+    return zip(*rows, strict=True)
+
+
+def _pack_columns(columns: Iterable[Sequence[Any]]) -> bytes:
+    plain = [
         values if set(map(type, values)) <= _UNTAGGED else list(map(tagged, values))
-        for values in zip(*rows, strict=True)
+        for values in columns
     ]
-    return zlib.compress(msgpack.encode(columns), 1)
+    return isal_zlib.compress(msgpack.encode(plain), 1)
 
 
 def _unpack_rows(data: bytes) -> Iterable[tuple[Any, ...]]:
