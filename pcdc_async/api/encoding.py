@@ -36,7 +36,8 @@ class _Change(msgspec.Struct, gc=False):
 
 def json_lines(batch: Batch) -> bytes:
     """Return the batch's changes, one on each line. Each line ends in a newline."""
-    return encoder.encode_lines(chain.from_iterable(_changes(batch, in_pieces=True)))
+    # One buffer that grew step by step would leave large holes in the heap.
+    return b"".join(map(encoder.encode_lines, _changes(batch, in_pieces=True)))
 
 
 def json_changes(batch: Batch) -> list[bytes]:
