@@ -28,7 +28,7 @@ test-all: test test-slow
 
 # Each dependency at the lowest version that pyproject.toml allows, on tests that use all of them.
 LOWEST := .venv/lowest
-LOWEST_TESTS := tests/test_encoding.py tests/core/test_config.py \
+LOWEST_TESTS := tests/test_encoding.py tests/core/test_config.py tests/core/test_imports.py \
 	tests/handlers/test_webhook.py tests/handlers/test_redis_stream.py tests/handlers/test_kafka.py \
 	tests/handlers/test_end_to_end.py::test_mysql_with_members_that_the_server_cannot_name \
 	tests/operations/test_http.py::test_a_healthy_daemon_is_ready_and_counts \
