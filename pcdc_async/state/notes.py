@@ -62,7 +62,7 @@ class Notes:
                 micros=micros(self._settings.lease),
                 data=packer.pack(entries),
             )
-            ids.append((await self._tables.state.run(sql))[0].insert_id)
+            ids.append((await self._tables.state.run_small(sql))[0].insert_id)
         try:
             yield
         except Exception:
@@ -125,7 +125,8 @@ class Notes:
 
     async def _close(self, ids: Sequence[int], kind: Kind) -> None:
         if ids:
-            await self._tables.rows("close_notes", ids=list(ids), kind=kind)
+            sql = self._tables.sql("close_notes", ids=list(ids), kind=kind)
+            await self._tables.state.run_small(sql)
 
 
 def in_parts(pairs: Iterable[tuple[Key, int]]) -> Iterator[Entries]:

@@ -40,9 +40,17 @@ def measure_round_trips(rig):
 
 
 def measure_tables(rig):
-    """At default settings, at which a row waits for 2 to 3 s however near the server is."""
+    """Each is written once a second. At default settings, a row waits 2 to 3 s in any case."""
+    label = f"{_TABLES} tables, {_TRIP * 1000:.0f} ms away"
+    longest = _longest_delay(rig, label, compare=False)
+    report.target(f"longest delay of {label}", f"{longest:.1f} s", "under 4", longest < 4)
+    _longest_delay(rig, f"{label}, with compare", compare=True)
+
+
+def _longest_delay(rig, label, compare):
     tables = [f"orders{i}" for i in range(_TABLES)]
-    with _daemon(rig, _TRIP, [{"table": table} for table in tables]) as (daemon, arrivals):
+    captures = [{"table": table, "compare": compare} for table in tables]
+    with _daemon(rig, _TRIP, captures) as (daemon, arrivals):
         sent, began, cpu = {}, time.monotonic(), cpu_seconds(daemon.pid)
         for second in range(_WARM_UP + 2 * rig.options.seconds):
             for place, table in enumerate(tables):
@@ -54,9 +62,8 @@ def measure_tables(rig):
         daemon.until(lambda: _first_arrivals(arrivals).keys() >= sent.keys(), "every row")
     arrived = _first_arrivals(arrivals)
     delays = [arrived[row] - at for row, at in sent.items() if at > began + _WARM_UP]
-    label = f"{_TABLES} tables, {_TRIP * 1000:.0f} ms away"
     report.reading(label, f"a delay of {report.spread(delays)} s, with {share:.0%} of a core")
-    report.target(f"longest delay of {label}", f"{max(delays):.1f} s", "under 4", max(delays) < 4)
+    return max(delays)
 
 
 @contextlib.contextmanager
