@@ -107,7 +107,8 @@ def test_the_dict_view(changes):
 
 
 def test_rows_with_no_encoded_text_stay_unread(changes):
-    assert batch_of(changes).with_encoded_text(["email"]).rows.unread_page
+    assert batch_of(changes).with_encoded_text(["email"], lazy=True).rows.unread_page
+    assert isinstance(batch_of(changes).with_encoded_text(["email"]).rows, list)
 
 
 def test_a_handlers_edits_reach_its_json_but_not_the_page(changes):

@@ -67,13 +67,19 @@ class Batch:
     is_load: bool = False
     """Whether a first load or a replay has read these rows. They need not have changed."""
 
-    def with_encoded_text(self, columns: Collection[str]) -> Self:
+    def with_encoded_text(self, columns: Collection[str], lazy: bool = False) -> Self:
         """Return this batch with an EncodedText for each value of these columns whose text does
-        not identify the stored bytes. The handler must set `lazy_rows`."""
-        rows, deleted = (encoded_rows(rows, columns) for rows in (self.rows, self.deleted))
+        not identify the stored bytes. The handler must set `lazy_rows`. The rows are then lists,
+        or with `lazy` they stay lazy."""
+        rows, deleted = (encoded_rows(rows, columns, lazy) for rows in (self.rows, self.deleted))
         return replace(self, rows=rows, deleted=deleted)
 
 
-def encoded_rows(rows: Sequence[Row], columns: Collection[str]) -> Sequence[Row]:
+def encoded_rows(
+    rows: Sequence[Row], columns: Collection[str], lazy: bool = False
+) -> Sequence[Row]:
     """Do what `Batch.with_encoded_text` does. Only lazy rows know the stored bytes."""
-    return rows.with_encoded_text(columns) if isinstance(rows, Rows) else rows
+    if not isinstance(rows, Rows):
+        return rows
+    rows.add_encoded_text(columns)
+    return rows if lazy else list(rows)

@@ -28,7 +28,7 @@ encoder = msgspec.json.Encoder(enc_hook=_plain_text)
 
 class _Change(msgspec.Struct, gc=False):
     capture: msgspec.Raw
-    """Its value, and the members that follow it up to `key`. They are the same for many rows."""
+    """The JSON of its value, and then of `database`, `table` and `op`, which many rows share."""
     key: object
     version: msgspec.Raw
     row: object

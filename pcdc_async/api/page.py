@@ -58,7 +58,7 @@ class Rows(Sequence[Row]):
         """The page, until the dicts exist. A handler may edit those, and its edits must count."""
         return self.page if self._dicts is None else None
 
-    def with_encoded_text(self, columns: Collection[str]) -> Sequence[Row]:
+    def add_encoded_text(self, columns: Collection[str]) -> None:
         """Put each EncodedText of these columns into the dicts, unless its text was edited.
 
         Most pages have none, and their dicts are not built.
@@ -68,7 +68,6 @@ class Rows(Sequence[Row]):
                 for at, value in enumerate(self.page.column(name)):
                     if isinstance(value, EncodedText) and self[at].get(name) == value:
                         self[at][name] = value
-        return self
 
     def __len__(self) -> int:
         return len(self.page.rows)

@@ -97,6 +97,10 @@ class Deferred(Sequence[Raw]):
             return _joined(pieces)
         return ByColumn(map(_joined, zip(*columns, strict=True)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A handler may send its batch to another process, where the decoder cannot follow."""
+        return list, (list(self),)
+
     def __len__(self) -> int:
         return self._length
 

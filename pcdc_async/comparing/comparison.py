@@ -60,7 +60,8 @@ class Comparer:
         async with self.load_reads if is_load else contextlib.nullcontext():
             reply = await self.reader.read(range.bounds, last_fill, room)
         found = Found(reply)
-        fill = self.reader.fill(reply, found.keys, last_fill)
+        fill = self.reader.fill(reply, found.keys)
+        self.reader.require_room(reply, fill, last_fill)
         bill.add(reply.seconds)
         if not lease.fits(reply.selection.table):
             raise KeyChanged

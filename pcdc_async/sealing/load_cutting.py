@@ -23,6 +23,7 @@ class LoadCutter:
         if rate:
             self._most_keys = min(self._most_keys, max(1, int(rate * _SECONDS_A_PARTITION)))
         self._keys_that_fit = self._most_keys
+        self._may_sample = not rate  # a range with gaps would use up the rate of a full one
         self._rate_limit = RateLimit(rate, settings.batch_size)
 
     async def cut(self, head: Head) -> None:
@@ -43,7 +44,8 @@ class LoadCutter:
         began = time.monotonic()
         try:
             index = self._source.keys
-            found = await index.dense_range(rest, most) or await index.first_range(rest, most)
+            found = await index.dense_range(rest, most) if self._may_sample else None
+            found = found or await index.first_range(rest, most)
         except DatabaseError as error:
             if error.timed_out:  # the rows are large, or the disk is slow
                 self._keys_that_fit = max(1, most // 4)

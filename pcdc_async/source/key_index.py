@@ -20,8 +20,8 @@ from pcdc_async.source.table import Table
 _MOST_KEY_VALUES = 4000
 """In one query. Some 20,000 use up the optimizer's memory, and it then scans the table."""
 
-_SAMPLED, _SMALLEST_SAMPLE = 16, 500
-"""A sample is a sixteenth of a range. A small range is cheap to count."""
+_SAMPLED, _SMALLEST_SAMPLE = 32, 250
+"""A range has the rows of so many samples. A small range is cheap to count."""
 
 WHOLE_ROWS, WHOLE_MIB = 200_000, 64
 """The most that a table may hold if it must be read whole."""
@@ -122,27 +122,39 @@ class KeyIndex:
         """Like `first_range`, for a whole number whose values have few gaps. Otherwise None.
 
         So many consecutive numbers hold `most` rows at most, so the server passes only a sample
-        of them. The count is an estimate from that sample.
+        at each end of them. The count is an estimate from these samples.
         """
         sample = most // _SAMPLED
 
-        def key_at(offset: int, direction: str = "ASC") -> Sql:
-            order, valid = self._schema.table.key_order, keys.valid_for(self._schema.table)
-            condition = f"{order.bounded_by(valid.after, valid.through)} AND {self._has_key()}"
-            name = order.parts[0].name
-            return self.walk_sql(name, condition, 1, offset, f"ORDER BY {name} {direction}")
+        async def keys_at(bounds: KeyBounds, *places: tuple[int, str]) -> Raw | None:
+            """Each place is an offset and a direction. None if one has no row."""
+
+            def walk(offset: int, direction: str) -> Sql:
+                order, valid = self._schema.table.key_order, bounds.valid_for(self._schema.table)
+                within = f"{order.bounded_by(valid.after, valid.through)} AND {self._has_key()}"
+                name = order.parts[0].name
+                return self.walk_sql(name, within, 1, offset, f"ORDER BY {name} {direction}")
+
+            reply = await self._reader.read(
+                lambda: f"SELECT {MARK} {', '.join(f'({walk(*place)})' for place in places)}"
+            )
+            table, row = reply.selection.table, reply.rows[0]
+            is_valid = bounds.valid_for(table) == bounds and _is_rising_number(table)
+            return row if is_valid and None not in row else None
 
         if sample < _SMALLEST_SAMPLE or not _is_rising_number(self._schema.table):
             return None
-        reply = await self._reader.read(
-            lambda: f"SELECT {MARK} ({key_at(0)}), ({key_at(sample)}), ({key_at(0, 'DESC')})"
-        )
-        table, (first, sampled, last) = reply.selection.table, reply.rows[0]
-        if sampled is None or keys.valid_for(table) != keys or not _is_rising_number(table):
+        if not (start := await keys_at(keys, (0, "ASC"), (sample, "ASC"), (0, "DESC"))):
             return None
-        if sampled - first > 2 * sample or last < first + most:
+        first, after_sample, last = start
+        if after_sample - first > 2 * sample or last < first + most:
             return None
-        return replace(keys, through=(first + most - 1,)), most * sample // (sampled - first)
+        through = first + most - 1
+        dense = replace(keys, through=(through,))
+        end = await keys_at(dense, (sample, "DESC"))
+        if not end or through - end[0] > 2 * sample:
+            return None
+        return dense, most * 2 * sample // (after_sample - first + through - end[0])
 
     def walk_sql(
         self, columns: str, condition: str, limit: int, offset: int = 0, sort: str = ""

@@ -44,17 +44,19 @@ class RangeReader:
     def most_rows(self) -> int:
         return WHOLE_ROWS if self._schema.table.is_read_whole else 2 * self.usual_rows
 
-    def fill(self, reply: Reply, keys: Sequence[Key], last_fill: float | None = None) -> float:
+    def fill(self, reply: Reply, keys: Sequence[Key]) -> float:
         """The size of these rows, as a part of what a range aims at. `keys` are those that the
-        ledger will get. `last_fill` is as for `read`, which does not decode the keys."""
+        ledger will get."""
         if not (rows := len(reply.rows)):
             return 0
         some = keys[:: len(keys) // _SAMPLED_ROWS + 1]
         key_bytes = rows * sum(len(dump_key(key)) for key in some) / max(len(some), 1)
-        fill = max(rows / self.usual_rows, reply.size / PAGE_BYTES, key_bytes / _KEY_BYTES)
+        return max(rows / self.usual_rows, reply.size / PAGE_BYTES, key_bytes / _KEY_BYTES)
+
+    def require_room(self, reply: Reply, fill: float, last_fill: float | None) -> None:
+        """`read` cannot check this, since it does not decode the keys."""
         if 0 < _most_fill(last_fill) < fill and not reply.selection.table.is_read_whole:
             raise TooLarge(is_by_rows=True)
-        return fill
 
     async def read(self, bounds: KeyBounds, last_fill: float | None, memory: Room) -> Reply:
         """All rows of the range, as of one moment. `last_fill` is None if its size is no limit."""

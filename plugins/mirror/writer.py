@@ -43,7 +43,7 @@ class Writer:
         self, session: Session, table: Table, record: Record, batch: Batch, shard: Shard | None
     ) -> None:
         self._session, self._sql = session, Statements(table, record, batch)
-        batch = batch.with_encoded_text(self._sql.keeping_bytes)
+        batch = batch.with_encoded_text(self._sql.keeping_bytes, lazy=True)
         self._batch = shard.with_values(batch) if shard else batch
         self._conflicts = Conflicts(session, self._sql, self._batch, shard)
         # A character takes up to four bytes, and half of the packet is left for other SQL.

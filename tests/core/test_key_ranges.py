@@ -54,10 +54,18 @@ async def test_dense_numbers_are_cut_without_passing_them_and_sparse_ones_are_co
     pcdc.configure(batch_size=4000, partition_rows=8000)
     before = rows_read_by(db, "PRIMARY")
     await pcdc.run("--once")
-    # Cutting reads five samples of 500 keys and the sparse keys, of which the last 1,000 twice.
-    assert rows_read_by(db, "PRIMARY") - before < 27_000 + 2500 + 10_000 + 100
+    # Cutting reads seven samples of 250 keys, the third range's keys, and the last one's twice.
+    assert rows_read_by(db, "PRIMARY") - before < 27_000 + 1750 + 8000 + 10_000 + 100
     assert sorted(pcdc.ids()) == [id for (id,) in db("SELECT id FROM orders ORDER BY id")]
-    assert partition_sizes(db) == [6000, 8000, 4000, 8000, 1000]
+    assert partition_sizes(db) == [6000, 8000, 8000, 5000]
+
+
+async def test_keys_that_are_dense_only_in_short_blocks_make_full_partitions(db, pcdc):
+    fill(db, 9000)
+    db("UPDATE orders SET id = id + id DIV 600 * 100000, updated_at = updated_at ORDER BY id DESC")
+    pcdc.configure(batch_size=4000, partition_rows=8000)
+    await pcdc.run("--once")
+    assert partition_sizes(db) == [8000, 1000]
 
 
 async def test_ordered_loads_and_replays_keep_the_order_of_stamps(db, pcdc):

@@ -1,5 +1,6 @@
 """Taking some of the rows that are not decoded yet, and measuring them on the way."""
 
+import pickle
 from functools import partial
 
 from hypothesis import given
@@ -26,6 +27,11 @@ def test_only_the_pieces_of_the_wanted_rows_are_decoded(places, is_changed):
     some = rows_at(changed_on_use(rows, list) if is_changed else rows, places)
     assert (len(some), list(some)) == (len(places), [ROWS[place] for place in places])
     assert sorted(decoded) == sorted({(place // 3 * 3, None) for place in places if place < 9})
+
+
+def test_they_are_pickled_as_their_values():
+    rows = changed_on_use(deferred([]), lambda rows: [row[:1] for row in rows])
+    assert pickle.loads(pickle.dumps(rows)) == [row[:1] for row in ROWS]
 
 
 def test_keys_are_decoded_without_the_columns_after_them():
