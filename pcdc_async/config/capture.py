@@ -220,10 +220,10 @@ class CaptureSettings(Section):
         """A copy with a handler's default, unless the config sets the size itself."""
         if not rows or "batch_size" in self.model_fields_set:
             return self
-        sizes = {"batch_size": rows}
+        copy = self.model_copy(update={"batch_size": rows})
         if "partition_rows" not in self.model_fields_set:
-            sizes["partition_rows"] = _BATCHES * rows
-        return self.model_copy(update=sizes)
+            set_defaults(copy, partition_rows=_BATCHES * rows)
+        return copy
 
     @property
     def live_start(self) -> str | datetime:

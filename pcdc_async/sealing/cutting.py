@@ -54,7 +54,7 @@ class Cutter:
     async def cut_live(self, head: Head, as_of: Head, sealed: Span, count: bool) -> Head | None:
         """One partition from the start of `sealed`."""
         assert sealed.upper
-        most = self.settings.partition_rows
+        most = self.source.reader.partition_rows
         row, is_full = await first_stamps(self.source, as_of, sealed, most, count or head.seq == 0)
         if is_full and (head.track, head.seq) == (LIVE, 0) and not self.settings.ordered:
             # A long first load gets a track of its own, so that live changes do not wait for it.

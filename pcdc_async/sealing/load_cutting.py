@@ -18,7 +18,7 @@ _SECONDS_A_PARTITION = 2
 class LoadCutter:
     def __init__(self, settings: CaptureSettings, source: Source, progress: Progress) -> None:
         self._source, self._progress = source, progress
-        rate, self._partition_rows = settings.max_rows_per_second, settings.partition_rows
+        rate, self._partition_rows = settings.max_rows_per_second, source.reader.partition_rows
         self._most_keys = self._partition_rows
         if rate:
             self._most_keys = min(self._most_keys, max(1, int(rate * _SECONDS_A_PARTITION)))

@@ -95,7 +95,7 @@ class Sealer:
         # Any seal below the horizon is safe behind the barrier, even one for an uncommitted row.
         uncommitted = not eagerly and self._barrier.guarantee != "none"
         may_cut = eagerly or self._is_worth_cutting(head, now)
-        few = min(_FEW_ROWS, self._settings.partition_rows) if may_cut and not eagerly else 0
+        few = min(_FEW_ROWS, self.source.reader.partition_rows) if may_cut and not eagerly else 0
         seen = await self.source.stamps.snapshot(boundary, horizon, self.budget, uncommitted, few)
         is_quiet = not self._has_unsealed_rows(seen, now)
         if is_quiet:

@@ -43,6 +43,7 @@ class Catalog:
     kind: str
     engine: str | None
     estimated_rows: int
+    row_bytes: int
     is_mariadb: bool
     fingerprint: str
     columns: dict[str, Column]
@@ -58,7 +59,7 @@ async def read_catalog(database: Database, table: TableName) -> Catalog:
     fingerprint, kinds, column_rows, index_rows = await _ask(database, table)
     if not kinds or not column_rows:  # dropped between two of the questions
         raise _missing(table)
-    ((kind, _, _, is_mariadb),) = kinds
+    ((kind, *_, is_mariadb),) = kinds
     may_have_json = is_mariadb and any(row[1] == "longtext" for row in column_rows)
     text = await definition(database, table) if may_have_json and kind != "VIEW" else ""
     return _catalog(table, kinds[0], fingerprint[0][0], column_rows, index_rows, text)
@@ -103,7 +104,7 @@ def _catalog(
     text: str = "",
 ) -> Catalog:
     """`text` is the table's definition."""
-    kind, engine, estimated_rows, is_mariadb = facts
+    kind, engine, estimated_rows, row_bytes, is_mariadb = facts
     columns, extras, clustered = {}, {}, set()
     for name, type_, nullable, charset, collation, is_clustered, extra in column_rows:
         if f"CHECK (json_valid({quote(name)}))" in text and type_ == "longtext":
@@ -124,6 +125,7 @@ def _catalog(
         kind=kind,
         engine=engine,
         estimated_rows=estimated_rows or 0,
+        row_bytes=row_bytes or 0,
         is_mariadb=bool(is_mariadb),
         fingerprint=fingerprint,
         columns=columns,

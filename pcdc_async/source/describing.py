@@ -96,6 +96,7 @@ def _keyed(catalog: Catalog, key_columns: Sequence[str] | None) -> Table:
         stamping=None,
         fingerprint=catalog.fingerprint,
         estimated_rows=catalog.estimated_rows,
+        row_bytes=catalog.row_bytes,
         is_versioned=catalog.kind == "SYSTEM VERSIONED",
         has_update_time=catalog.engine in _WITH_UPDATE_TIME,
     )

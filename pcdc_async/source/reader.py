@@ -21,6 +21,8 @@ from pcdc_async.source.selection import Selection
 PAGE_BYTES = 4 * 2**20
 """What a page aims at. One that passes four times this is dropped, and read again in fewer rows."""
 _PAGE_ROWS = 25_000
+_PARTITION_BYTES = 10 * PAGE_BYTES
+_ROWS_FOR_STATISTICS = 1000
 _SMALL_ROWS = 1000
 """A read of no more rows may share its packet with those of other captures."""
 _MOST_SHAPES = 10
@@ -48,7 +50,22 @@ class Reader:
         self.database, self.schema = database, schema
         self._poll_seconds = metrics.QUERY_SECONDS.labels(settings.name, "poll")
         self._page_seconds = metrics.QUERY_SECONDS.labels(settings.name, "page")
-        self._rows_that_fit = settings.batch_size
+        self._settings = settings
+        self._rows_that_fit = self._rows_in(PAGE_BYTES, settings.batch_size)
+
+    @property
+    def partition_rows(self) -> int:
+        """Unless the config sets it, fewer for large rows, so that all workers get a share."""
+        most = self._settings.partition_rows
+        is_set = "partition_rows" in self._settings.model_fields_set
+        return most if is_set else self._rows_in(_PARTITION_BYTES, most)
+
+    def _rows_in(self, size: int, most: int) -> int:
+        """By the table's statistics. Those of a small table mostly count its free space."""
+        table = self.schema.table
+        if table.estimated_rows < _ROWS_FOR_STATISTICS or not table.row_bytes:
+            return most
+        return max(1, min(most, size // table.row_bytes))
 
     async def ask(self, sql: Callable[[], str], budget: Budget | None = None) -> Sequence[Raw]:
         """Run a small query."""

@@ -50,6 +50,8 @@ class Table:
     """Only a capture that compares can do without."""
     fingerprint: str = ""
     estimated_rows: int = 0
+    row_bytes: int = 0
+    """The server's estimate of the space that a row takes."""
     is_versioned: bool = False
     """MariaDB's WITH SYSTEM VERSIONING."""
     has_update_time: bool = True

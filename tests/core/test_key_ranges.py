@@ -68,6 +68,15 @@ async def test_keys_that_are_dense_only_in_short_blocks_make_full_partitions(db,
     assert partition_sizes(db) == [8000, 1000]
 
 
+async def test_few_but_large_rows_are_shared_among_the_workers(db, pcdc):
+    db("ALTER TABLE orders ADD body MEDIUMTEXT")
+    fill(db, 1500)
+    db("UPDATE orders SET body = REPEAT('x', 30000), updated_at = updated_at; ANALYZE TABLE orders")
+    pcdc.configure(exclude_columns=["body"])
+    await pcdc.run("--once")
+    assert len(sizes := partition_sizes(db)) > 1 and sum(sizes) == len(pcdc.ids()) == 1500
+
+
 async def test_ordered_loads_and_replays_keep_the_order_of_stamps(db, pcdc):
     fill(db, 1000, stamp=SHUFFLED)
     pcdc.configure(batch_size=50, partition_rows=100, ordered=True)
