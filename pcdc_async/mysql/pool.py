@@ -30,7 +30,7 @@ class Pool:
         fast: bool = False,
         idle_timeout: float = 20.0,
     ) -> None:
-        self.settings = settings
+        self.settings, self.size = settings, size
         self._driver: type[Driver] = Aiomysql
         if fast:
             self._driver = Asyncmy if FAST_INSTALLED else AiomysqlByColumn

@@ -1,5 +1,6 @@
 """A server at an address: a few small pools, and proof of where each statement ran."""
 
+import asyncio
 import contextlib
 import time
 from collections import Counter
@@ -60,6 +61,8 @@ class Database:
             )
             for p in self._pools
         }
+        # Only so many other requests stand in a pool's line, so a shared packet soon has its turn.
+        self._alone = {p: asyncio.Semaphore(pool.size) for p, pool in self._pools.items()}
         self._slow: set[tuple[Purpose, Sql | None]] = set()
         self.locked = LockedTables(self._is_in_time)
         self._whoami = query("whoami")
@@ -144,7 +147,8 @@ class Database:
             if purpose != "state" and request.may_have_failed_for_another:  # reads can be repeated
                 request.outcome = None
         if request.outcome is None:
-            await self._send(purpose, lambda: [request], timeout, max_bytes)
+            async with self._alone[purpose]:
+                await self._send(purpose, lambda: [request], timeout, max_bytes)
         return request.results()
 
     async def _send(
