@@ -93,6 +93,7 @@ class Fleet:
                     killed += 1
             return killed
 
+        await self._all_ready()  # one that is starting gives up on a lost connection too
         for db in self._each_server():
             await self.until(lambda db=db: any(map(self._claims, self.daemons)) and kill_all(db))
 
