@@ -36,6 +36,7 @@ def measure_round_trips(rig):
                 trips.append((_first_arrivals(arrivals)["orders0", id] - sent) / _LONG_TRIP)
         trips = trips[1:]  # the first write opens connections
         label = f"round trips of a write{', with compare' * compare}"
+        # Round trips are whole, and the fraction is the time of the work itself.
         report.target(label, report.spread(trips), "7 or fewer", round(median(trips)) <= 7)
 
 
