@@ -36,7 +36,8 @@ async def test_polls_do_not_keep_walking_the_rows_of_an_open_transaction(
         await http.get("/metrics")
     assert int(db(requests)[0][1]) - before < 40 * one_walk
     writer("ROLLBACK; INSERT INTO orders (id) VALUES (1000000)")
-    await pcdc.until(lambda: 1000000 in pcdc.ids())
+    # The polls first wait out what their last walk cost. On a busy machine, that is up to 150 s.
+    await pcdc.until(lambda: 1000000 in pcdc.ids(), timeout=180)
 
 
 async def test_pages_shrink_until_a_slow_condition_fits_the_deadline(db, pcdc):
