@@ -1,6 +1,6 @@
 """The history store: recent-N lists and whole records.
 
-docs/history.md describes it, and ends with a map of these packages.
+docs/history-reference.md describes it, and ends with a map of these packages.
 """
 
 import importlib

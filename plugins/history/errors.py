@@ -17,3 +17,6 @@ class Unavailable(pcdc_async.Unavailable):
 
 DATABASE_FAILURES = (Unavailable, pcdc_async.SetupError, TimeoutError)
 """A database is down, slow or set up wrongly. Background work that gets these is tried again."""
+
+FILLED_MEANWHILE = "other writes filled the list after a part of this one was stored"
+"""That cannot be a refusal, because a refusal stores nothing."""

@@ -3,10 +3,22 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import SettingsConfigDict
 
 from pcdc_async.toolkit import FileSettings, read_secret
+
+
+class Token(BaseModel):
+    """A service token with less power than `service_token`."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    token: SecretStr = SecretStr("")
+    token_file: Path | None = None
+    read_only: bool = False
+    lists: list[int | str] | None = None
+    """The hids or names of the lists that it reaches. The default is all of them."""
 
 
 class Settings(FileSettings):
@@ -19,6 +31,9 @@ class Settings(FileSettings):
     service_token_file: Path | None = None
     client_secret: SecretStr = SecretStr("")
     client_secret_file: Path | None = None
+    client_audience: str = ""
+    client_leeway: float = Field(60, ge=0)
+    tokens: dict[str, Token] = Field(default_factory=dict)
     clusters: dict[str, SecretStr] = Field(default_factory=dict)
     timeout: float = Field(3, gt=0)
     drain: float = Field(2, ge=0)
@@ -42,4 +57,13 @@ class Settings(FileSettings):
                 setattr(self, name, secret or SecretStr(""))
         if not self.mongo_url:
             raise ValueError("mongo_url: this key is required")
+        seen = {self.service_token.get_secret_value()}
+        for name, token in self.tokens.items():
+            secret = token.token or read_secret(token.token_file, credential=f"token_{name}")
+            if not secret:
+                raise ValueError(f"tokens.{name}: set token or token_file")
+            if secret.get_secret_value() in seen:
+                raise ValueError(f"tokens.{name}: another token has the same text")
+            token.token = secret
+            seen.add(secret.get_secret_value())
         return self

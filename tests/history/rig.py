@@ -163,3 +163,17 @@ class Rig(contextlib.AsyncExitStack):
         assert process.code is None, process.stderr
         process.port, process.api = port, Api(self.session, port)
         return process
+
+
+MATCHES = {
+    "each": "players",
+    "pidfield": "pid",
+    "valuefields": ["mode", "goals"],
+    "sortfield": "played",
+}
+"""Each player's matches."""
+
+
+def match(*pids, played="2026-05-01T18:00:00", mode="cup", **more):
+    players = [{"pid": pid, "goals": at} for at, pid in enumerate(pids)]
+    return {"played": played, "mode": mode, "players": players} | more

@@ -1,4 +1,4 @@
-"""What every model does, and where they differ. A table in docs/history.md gives the results."""
+"""What every model does, and where they differ. docs/history-reference.md has the results."""
 
 import asyncio
 import itertools

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
+from structlog.testing import capture_logs
 
 from pcdc_async import SetupError
 from pcdc_async.toolkit import load_settings
@@ -94,6 +95,12 @@ async def test_a_file_with_one_bad_definition_stores_none(rig):
         ({"cluster": "legacy"}, "mongoCluster"),
         ({"type": "redismodel"}, "needs cluster"),
         (REDIS | {"keypattern": "wins:{player}"}, "each of keyfields"),
+        ({"newest": "last"}, "only a redismodel"),
+        ({"each": "players["}, "each is not valid JMESPath"),
+        ({"each": "players", "client_writable": True}, "use client_fields"),
+        ({"client_fields": ["fav"]}, "needs a pidfield"),
+        ({"client_fields": ["at"], "pidfield": "pid", "sortfield": "at"}, "at cannot be one of"),
+        ({"client_fields": ["fav"], "pidfield": "pid", "valuefields": ["hidden"]}, "reserved"),
         (REDIS | {"indexes": [["a"]]}, "no further indexes"),
     ],
 )
@@ -102,25 +109,55 @@ def test_a_wrong_definition_is_refused(fields, cause):
         Definition.model_validate(USUAL | fields)
 
 
-async def test_a_change_that_would_strand_data_points_at_the_double_run(rig):
+async def test_a_change_that_would_strand_data_names_a_way_that_is_open(rig):
     await rig.define(entity=True, name="wins")
-    for change in [
-        {"keyfields": ["pid", "mpid"]},
-        {"type": "mongoarraymodel"},
-        {"sortfield": "at"},
-        {"idfield": "game"},
-        {"pidfield": "pid"},
-        {"mongoCollection": "other"},
-        {"mongoDatabase": "other"},
-        {"entity": False},
-        {"entity": {"daily": True, "keepday": 3}},
+    for change, way in [
+        ({"keyfields": ["pid", "mpid"]}, "import"),
+        ({"sortfield": "at", "type": "mongoarraymodel"}, "import"),
+        ({"idfield": "game"}, "import"),
+        ({"pidfield": "pid"}, "import"),
+        ({"each": "players"}, "import"),
+        ({"entity": False}, "import"),
+        ({"type": "mongoarraymodel"}, "double-run"),
+        ({"mongoCollection": "other"}, "double-run"),
+        ({"mongoDatabase": "other"}, "double-run"),
+        ({"entity": {"daily": True, "keepday": 3}}, "double-run"),
     ]:
-        with pytest.raises(SetupError, match=f"changing {min(change)} .* double-run"):
+        with pytest.raises(SetupError, match=f"changing {min(change)} .*pcdc-history {way}"):
             await rig.define({"entity": True} | change)
     await rig.define(entity=True, name="wins", maxlength=5, valuefields=["a"], indexes=[["a"]])
-    for clash in {"name": "wins"}, {"mongoCollection": "history_1"}:
-        with pytest.raises(SetupError, match=f"same {min(clash)}"):
-            await rig.define(clash, hid=2)
+    await rig.feed()
+    with pytest.raises(SetupError, match=r"changing sortfield .* replay"):
+        await rig.define(entity=True, sortfield="at")
+
+
+async def test_a_place_that_is_in_use_is_refused(rig):
+    rig.configure(clusters={"same": rig.settings["mongo_url"]})
+    await rig.define(entity=True, name="wins")
+    for fields, cause in [
+        ({"name": "wins"}, "same name"),
+        ({"mongoCollection": "history_1"}, "same mongoCollection"),
+        ({"mongoCollection": "history_1", "mongoCluster": "same"}, "same mongoCollection"),
+        ({"mongoCollection": "history_1_records"}, "same mongoCollection"),
+        ({"mongoCollection": "definitions"}, "itself uses"),
+        ({"mongoCollection": "system.views"}, "MongoDB's own"),
+        ({"mongoDatabase": "local"}, "MongoDB's own"),
+    ]:
+        with pytest.raises(SetupError, match=cause):
+            await rig.define(fields, hid=2)
+
+
+async def test_a_definition_that_was_inserted_by_hand_is_skipped_with_a_warning(rig):
+    api = await rig.define()
+    odd = {"_id": {"a": [1]}, "name": [], "merged_into": {}, "double_run": 5, "keyfields": 1}
+    ids = rig.mongo.definitions.insert_many([USUAL | {"hid": 2}, dict(USUAL), odd]).inserted_ids
+    with capture_logs() as logs:
+        await rig.define(hid=3)
+    assert sum(log["event"] == "skipping a definition" for log in logs) == 3
+    assert await api.ids(1, pid=1) == await api.ids(3, pid=1) == []
+    assert f"pcdc-history remove {ids[0]}" in await rig.run_here("list")
+    await rig.run_here("remove", ids[0])
+    assert rig.mongo.definitions.count_documents({}) == 4
 
 
 async def test_a_definition_from_a_newer_release_is_skipped_with_a_warning(rig):
@@ -128,7 +165,7 @@ async def test_a_definition_from_a_newer_release_is_skipped_with_a_warning(rig):
     stored = rig.mongo.definitions.find_one()
     assert stored["format"] == 1
     rig.mongo.definitions.insert_one(stored | {"_id": 2, "hid": 2, "type": "quantummodel"})
-    rig.mongo.definitions.insert_one(stored | {"_id": 3, "hid": 3, "format": 2})
+    rig.mongo.definitions.insert_one(stored | {"_id": 3, "hid": 3, "format": 99})
     server = await rig.serve()
     assert await server.api.ids(pid=1) == []
     assert (await server.api("GET", "2", pid=1)).status == 404

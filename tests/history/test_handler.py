@@ -40,7 +40,7 @@ async def test_a_row_that_cannot_be_stored_is_rejected_and_leaves_its_list(rig):
     for bad, cause in [
         ({"pid": None}, "pid is missing"),
         ({"score": "secret" * 200_000}, "larger"),
-        ({"score": {"$secret": 1}}, "field name"),
+        ({"score": {"secret\0": 1}}, "field name"),
     ]:
         await feed([{"id": 1, "pid": 1, "unused": {"$fine": "x" * 2**21}}])
         with pytest.raises(Rejected, match=cause) as raised:
@@ -105,6 +105,25 @@ async def test_a_captured_list_takes_no_http_writes_and_keeps_owners_apart(rig):
         return (await api("DELETE", "1/records/5")).status == 204
 
     await eventually(deleted)
+
+
+async def test_a_captured_list_stays_closed_when_a_daemon_stops(rig, step):
+    api = await rig.define(pidfield="pid", client_writable=True)
+    await rig.define(hid=10002)
+    feeds = [await rig.feed(), await rig.feed()]
+    await feeds[0]([{"id": 5, "pid": 1}])
+    await step("start", "10002")
+
+    async def statuses(**caller):
+        await rig.store.refresh()
+        calls = [("POST", "10002/records"), ("PATCH", "1/records/5"), ("DELETE", "1/records/5")]
+        return [(await api(*call, {"record": {"pid": 1}}, **caller)).status for call in calls]
+
+    await feeds[1].handler.stop()
+    assert await statuses() == await statuses(by=token(1)) == [409] * 3
+    await feeds[0].handler.stop()
+    assert await statuses(by=token(1)) == [409] * 3
+    assert await statuses() == [201, 200, 204]
 
 
 class SwitchableProxy(Proxy):

@@ -34,14 +34,15 @@ async def test_bad_bodies_are_refused_with_their_cause_and_store_nothing(rig):
         (5, 400, "expected an object"),
         ({"pid": 1}, 400, "record: this key is required"),
         ({"id": 1, "record": []}, 400, "record"),
-        ({"record": {"pid": 1}}, 400, "id identifies"),
+        (post() | {"id": ""}, 400, "id identifies"),
         (post() | {"id": {"$gt": ""}}, 400, "id identifies"),
         (post() | {"id": "x" * 256}, 400, "id is longer"),
         (post(pid=None), 400, "pid is missing"),
         (post(pid={"ne": 1}), 400, "pid is an object"),
         (post(pid="é" * 128), 400, "key fields are longer"),
-        (post(score={"$gt": 0}), 400, "'$'"),
-        (post(other=[{"a.b": 0}]), 400, "'.'"),
+        (post(**{"$gt": 0}), 400, "'$'"),
+        (post(**{"a.b": 0}), 400, "'.'"),
+        (post(other={"$ref": "a", "$id": 1, "$db": None}), 400, "$db"),
         (post(other={"a\0": 0}), 400, "NUL"),
         (post(other=nested(32)), 400, "deeper"),
         (post(other="x" * 2**20), 413, "record is larger"),
@@ -208,7 +209,9 @@ async def test_openapi_health_and_metrics_need_no_token(rig):
     answer = await api("GET", "/openapi.json", by=None)
     assert {path: set(methods) for path, methods in answer.json["paths"].items()} == {
         "/v1/history/{hid}": {"get"},
+        "/v1/history/{hid}/query": {"post"},
         "/v1/history/{hid}/summary": {"get"},
+        "/v1/owners/{pid}": {"delete"},
         "/v1/history/{hid}/records": {"post"},
         "/v1/history/{hid}/records/{id}": {"get", "patch", "delete"},
     }

@@ -27,6 +27,8 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, text: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, parents=[config])
 
+    check = command("check", "read the old data where these definitions point, and change nothing")
+    check.add_argument("file", type=Path, metavar="FILE.json")
     define = command("define", "store one definition, or a list of them")
     define.add_argument("file", type=Path, metavar="FILE.json")
     command("list", "show the definitions").add_argument("--json", action="store_true")

@@ -13,10 +13,13 @@ from pcdc_plugins.history.definitions.values import to_json
 from pcdc_plugins.history.double_run import status
 from pcdc_plugins.history.double_run.steps import DoubleRun
 from pcdc_plugins.history.settings import Settings
-from pcdc_plugins.history.storage.catalog import Catalog
+from pcdc_plugins.history.storage.catalog import Catalog, entry_of
 from pcdc_plugins.history.storage.clusters import Clusters, database_errors
+from pcdc_plugins.history.storage.models import open_model
+from pcdc_plugins.history.storage.old_data import OldData
 
 MAX_FILE_BYTES = 4 * 2**20
+_SAMPLE_PAGES = 5
 
 
 async def run(arguments: Namespace) -> int:
@@ -40,10 +43,37 @@ async def run(arguments: Namespace) -> int:
 
 async def _define(catalog: Catalog, arguments: Namespace) -> int:
     definitions = _read_definitions(arguments.file)
+    known = [document["_id"] for document in await catalog.documents()]
+    for definition in definitions:
+        if definition.hid not in known:
+            await _report_old_data(catalog, definition, _SAMPLE_PAGES)
     await catalog.define(definitions)
     for definition in definitions:
         print(f"defined list {definition.hid} ({definition.type})")
     return 0
+
+
+async def _check(catalog: Catalog, arguments: Namespace) -> int:
+    findings = 0
+    for definition in _read_definitions(arguments.file):
+        old = await _report_old_data(catalog, definition)
+        findings += len(old.findings)
+        if not old.lists:
+            print(f"list {definition.hid}: found no data of another program")
+    return 1 if findings else 0
+
+
+async def _report_old_data(
+    catalog: Catalog, definition: Definition, max_pages: int | None = None
+) -> OldData:
+    old = OldData(open_model(definition, catalog.clusters))
+    await old.read(max_pages)
+    if old.lists:
+        print(f"list {definition.hid}: another program wrote {old.entries} entries, ", end="")
+        print(f"in {old.lists} lists", *old.findings, sep="\n  ")
+    if not old.complete:
+        print(f"list {definition.hid}: only some keys were read. pcdc-history check reads them all")
+    return old
 
 
 def _read_definitions(path: Path) -> list[Definition]:
@@ -78,11 +108,16 @@ async def _list(catalog: Catalog, arguments: Namespace) -> int:
         return 0
     print(f"{'HID':<8} {'NAME':<20} {'TYPE':<17} {'MAXLENGTH':<10} KEYFIELDS")
     for d in documents:
-        keys = ", ".join(d.get("keyfields", []))
+        try:
+            definition = entry_of(d).definition
+        except SetupError as error:
+            print(f"{d['_id']!s:<8} {error}")
+            continue
+        keys = ", ".join(definition.keyfields)
         if d.get("merged_into") is not None:
             keys += f" (now another name for {d['merged_into']})"
-        print(f"{d['_id']:<8} {d.get('name') or '-':<20} {d.get('type')!s:<17}", end=" ")
-        print(f"{d.get('maxlength', 0):<10} {keys}")
+        print(f"{definition.hid:<8} {definition.name or '-':<20} {definition.type:<17}", end=" ")
+        print(f"{definition.maxlength:<10} {keys}")
     return 0
 
 
@@ -122,4 +157,10 @@ def _print_json(value: object) -> None:
     print(msgspec.json.format(to_json(value)).decode())
 
 
-_COMMANDS = {"define": _define, "list": _list, "remove": _remove, "double-run": _double_run}
+_COMMANDS = {
+    "check": _check,
+    "define": _define,
+    "list": _list,
+    "remove": _remove,
+    "double-run": _double_run,
+}

@@ -16,6 +16,9 @@ CLIENT_HIDS = range(10_000, 20_000)
 OWN_KEYS = "pcdc-history:"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
+HIDDEN = "hidden"
+"""In a list with `client_fields`, this further client field hides an item."""
+
 # We store these fields beside an item's own fields.
 RESERVED = frozenset({"_id", "_ts", "_v", "_o", "_source"})
 # A lookup field cannot have the name of a query option, or of a field that an array model's
@@ -72,11 +75,16 @@ class Definition(_Strict):
     entity: Entity | None = None
     pidfield: OptionalName = ""
     client_writable: bool | None = None
+    client_fields: list[Name] = Field([], max_length=64)
+    readable_by: Literal["owner", "clients"] = "owner"
+    each: str = ""
+    timefield: OptionalName = ""
     mongoCluster: str = ""
     mongoDatabase: str = Field("", pattern=r'^[^/\\. "$\x00]{0,63}$')
     mongoCollection: str = Field("", pattern=r"^([^$.\x00]+(\.[^$.\x00]+)*)?$", max_length=120)
     cluster: str = ""
     keypattern: str = ""
+    newest: Literal["first", "last"] = "first"
     tablename: str = Field("", max_length=64)
     rollingcycle: str = ""
 
@@ -89,16 +97,14 @@ class Definition(_Strict):
     @classmethod
     def _compiles(cls, transform: dict[str, str]) -> dict[str, str]:
         for name, expression in transform.items():
-            try:
-                called = set(_names(jmespath.compile(expression).parsed, "function_expression"))
-            except (JMESPathError, RecursionError) as error:
-                raise ValueError(f"{name} is not valid JMESPath: {error}") from None
-            if unknown := called - Functions.FUNCTION_TABLE.keys():
-                raise ValueError(f"{name} calls {min(unknown)}(), which JMESPath does not have")
+            _check_expression(name, expression)
         return transform
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.each:
+            _check_expression("each", self.each)
+            self.entity = self.entity or Entity()  # An edit needs the record with all its elements.
         if problem := next(self._problems(), None):
             raise ValueError(problem)
         return self
@@ -113,6 +119,7 @@ class Definition(_Strict):
                 yield f"a list cannot be looked up by {name}: rename the field with transform"
         if self.pidfield and self.pidfield not in self.keyfields:
             yield "pidfield must be one of keyfields"
+        yield from self._client_problems()
         if self.rollingcycle:
             yield "rollingcycle must be empty: use keepday, or an entity with daily"
         if self.entity and self.entity.daily and not 0 < self.entity_days <= _MAX_DAILY_COLLECTIONS:
@@ -123,6 +130,8 @@ class Definition(_Strict):
             yield f"a {self.type} needs cluster, a name from [clusters]"
         if not self.on_mongo and self.indexes:
             yield f"a {self.type} has no further indexes"
+        if self.newest == "last" and self.type != "redismodel":
+            yield "only a redismodel has newest, which says at which end of a Redis list items come"
         if self.keypattern:
             if self.type != "redismodel":
                 yield "only a redismodel has a keypattern"
@@ -131,12 +140,38 @@ class Definition(_Strict):
             if "}{" in self.keypattern:
                 yield "keypattern needs some text between two fields"
 
+    def _client_problems(self) -> Iterator[str]:
+        if self.each and self.client_writable:
+            yield (
+                "a list with each cannot be client_writable, because one record changes the lists "
+                "of several owners: use client_fields"
+            )
+        if not self.client_fields:
+            return
+        if not self.pidfield:
+            yield "client_fields needs a pidfield, which names the client that may change them"
+        for name in {*self.structural, *self.indexed, *self.transform} & {*self.client_fields}:
+            yield (
+                f"{name} cannot be one of client_fields, because the definition also computes it, "
+                "or looks up, sorts, filters or expires items by it"
+            )
+        if HIDDEN in self.kept and HIDDEN not in self.client_fields:
+            yield f"with client_fields, the name {HIDDEN} is reserved: rename it with transform"
+
+    @property
+    def format(self) -> int:
+        """The lowest format version that can hold this list. An older release skips a newer one."""
+        newer = self.each or self.timefield or self.client_fields or self.newest == "last"
+        return 2 if newer else 1
+
     @property
     def on_mongo(self) -> bool:
         return self.type.startswith("mongo")
 
     @property
     def clients_may_write(self) -> bool:
+        if self.each or not self.pidfield:
+            return False
         return self.hid in CLIENT_HIDS if self.client_writable is None else self.client_writable
 
     @property
@@ -158,11 +193,22 @@ class Definition(_Strict):
         return self.keypattern or f"{OWN_KEYS}{self.hid}{fields}"
 
     @cached_property
+    def structural(self) -> list[str]:
+        """The fields that decide whether an item is listed, where, and for how long."""
+        names = [*self.keyfields, self.idfield, self.sortfield, self.timefield]
+        return list(filter(None, names + [condition.key for condition in self.whitelist]))
+
+    @cached_property
     def kept(self) -> list[str]:
         """The fields that an item stores: those that a list shows, and those that an edit needs."""
-        names = [*self.keyfields, *self.valuefields, self.idfield, self.sortfield]
-        names += [condition.key for condition in self.whitelist]
-        return list(dict.fromkeys(filter(None, names + self.indexed)))
+        names = *self.keyfields, *self.valuefields, *self.structural, *self.indexed
+        return list(dict.fromkeys(names + tuple(self.client_fields)))
+
+    @cached_property
+    def shown(self) -> list[str]:
+        """The fields that a list shows."""
+        own = [name for name in self.client_fields if name != HIDDEN]
+        return list(dict.fromkeys(self.valuefields + own))
 
     @cached_property
     def indexed(self) -> list[str]:
@@ -171,6 +217,15 @@ class Definition(_Strict):
     @cached_property
     def expressions(self) -> dict[str, Any]:
         return {name: jmespath.compile(text) for name, text in self.transform.items()}
+
+    @cached_property
+    def each_expression(self) -> Any:
+        return jmespath.compile(self.each)
+
+    @cached_property
+    def each_inputs(self) -> list[str]:
+        """The names of all fields that `each` reads, from left to right."""
+        return list(_names(self.each_expression.parsed, "field")) if self.each else []
 
     @cached_property
     def inputs(self) -> set[str]:
@@ -191,6 +246,15 @@ class Definition(_Strict):
 
     def differing_fields(self, other: Self, *fields: str) -> list[str]:
         return [name for name in fields if getattr(self, name) != getattr(other, name)]
+
+
+def _check_expression(name: str, expression: str) -> None:
+    try:
+        called = set(_names(jmespath.compile(expression).parsed, "function_expression"))
+    except (JMESPathError, RecursionError) as error:
+        raise ValueError(f"{name} is not valid JMESPath: {error}") from None
+    if unknown := called - Functions.FUNCTION_TABLE.keys():
+        raise ValueError(f"{name} calls {min(unknown)}(), which JMESPath does not have")
 
 
 def _names(node: Any, kind: str) -> Iterator[str]:

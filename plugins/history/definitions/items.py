@@ -3,9 +3,11 @@
 A record is a captured row, or an object that a caller sent. An item is the part of a record that a
 list stores. A key holds the values of the key fields, and selects one list of items. A ref
 identifies an item by its owner and id. A tombstone is the stored state of a deleted item.
+`elements` has the items of a list with `each`, and `edits` has the rules for changing an item.
 """
 
 import enum
+import re
 import time
 from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
@@ -15,7 +17,15 @@ import msgspec
 from jmespath.exceptions import JMESPathError
 
 from pcdc_plugins.history.definitions.definition import RESERVED, Definition
-from pcdc_plugins.history.definitions.values import Record, check, number_of, pack, text_of
+from pcdc_plugins.history.definitions.values import (
+    EPOCH,
+    Record,
+    check,
+    pack,
+    same,
+    text_of,
+    time_from,
+)
 from pcdc_plugins.history.errors import Refused
 
 # We refuse a write that is older than MAX_WRITE_AGE. A tombstone only protects against late writes,
@@ -26,9 +36,12 @@ TOMBSTONE_LIFETIME = 2 * MAX_WRITE_AGE
 MAX_ID_BYTES = 255
 MAX_KEY_BYTES = 255
 MAX_ORDER_BYTES = 2000
-EPOCH = datetime(1970, 1, 1)
+
+_OPERATOR = re.compile(r"""\s*\{\s*["']?\$\w+["']?\s*:""")
 
 Key = tuple[str, ...]
+Position = tuple[str, str]
+"""An item's order and its ref. The ref decides between two items that have the same order."""
 
 
 class State(enum.IntEnum):
@@ -46,7 +59,7 @@ class Item(msgspec.Struct, gc=False):
     version: int
     state: State
     time: datetime
-    """The time of the write, in UTC. Expiry counts from this time."""
+    """Expiry counts from this time, in UTC. It is that of the write, or of the `timefield`."""
     key: Key | None = None
     order: str = ""
     fields: Record = {}
@@ -54,10 +67,18 @@ class Item(msgspec.Struct, gc=False):
     """The whole record. It is set only when the item is written to or read from the entities."""
     stored: Any = None
     """The entry as a capped list stored it. We write that entry back unchanged."""
+    parts: "list[Item] | None" = None
+    """For a shared record, the items of its elements, if they have been made already."""
+    is_mark: bool = False
+    """A mark is no item of a list. Its record holds what a client has set on such an item."""
 
     @property
     def ref(self) -> str:
         return ref_of(self.id, self.owner)
+
+    @property
+    def position(self) -> "Position":
+        return self.order, self.ref
 
     @property
     def lookup(self) -> "Lookup":
@@ -92,6 +113,10 @@ def now() -> int:
 
 def time_of(version: int) -> datetime:
     return EPOCH + timedelta(microseconds=version)
+
+
+def version_at(time: datetime) -> int:
+    return (time - EPOCH) // timedelta(microseconds=1)
 
 
 def utc_now() -> datetime:
@@ -129,28 +154,31 @@ def transformed(definition: Definition, record: Record, preserved: Record | None
         return record
     result, preserved = dict(record), preserved or {}
     for name, expression in definition.expressions.items():
-        try:
-            result[name] = preserved[name] if name in preserved else expression.search(record)
-        except (JMESPathError, ArithmeticError, TypeError, ValueError) as error:
-            cause = type(error).__name__  # The error's message would quote the record.
-            raise Refused(f"the transform of {name} fails on this record ({cause})") from None
+        if name in preserved:
+            result[name] = preserved[name]
+        else:
+            result[name] = evaluate(expression, record, f"the transform of {name}")
     return result
 
 
-def preserved_fields(definition: Definition, old: Item, patch: Record) -> Record:
-    """Return the derived and whitelist fields that an edit must keep as they are.
+def evaluate(expression: Any, record: Record, label: str) -> Any:
+    try:
+        return expression.search(record)
+    except (JMESPathError, ArithmeticError, TypeError, ValueError) as error:
+        cause = type(error).__name__  # The error's message would quote the record.
+        raise Refused(f"{label} fails on this record ({cause})") from None
 
-    An item that another program wrote may lack the inputs of these fields. We cannot compute them
-    again, so they keep their values unless the patch names them or their inputs.
+
+def record_fields(definition: Definition, record: Record) -> Record:
+    """Return the fields from which the record's id is taken.
+
+    With `each`, other transforms may need an element, so only that of the `idfield` runs here.
     """
-    record, preserved = record_of(old), {}
-    tested = {condition.key for condition in definition.whitelist}
-    for name in tested.union(definition.transform):
-        inputs, value = definition.inputs_of(name), old.fields.get(name)
-        untouched = patch.keys().isdisjoint({name, *inputs})
-        if untouched and not inputs <= record.keys() and (name in record or value is None):
-            preserved[name] = value
-    return preserved
+    if not definition.each:
+        return transformed(definition, record)
+    if expression := definition.expressions.get(name := definition.idfield):
+        return record | {name: evaluate(expression, record, f"the transform of {name}")}
+    return record
 
 
 def id_text(value: Any, name: str = "id") -> str:
@@ -167,12 +195,26 @@ def key_of(definition: Definition, fields: Record) -> Key:
     for name in definition.keyfields:
         text = text_of(fields.get(name))
         if text is None:
-            problem = "is missing" if fields.get(name) is None else "is an object or an array"
-            raise Refused(f"the key field {name} {problem}")
+            raise Refused(f"the key field {name} {_key_problem(definition, name, fields)}")
+        if text.startswith(("{", " ")) and _OPERATOR.match(text):
+            raise Refused(f"{name} must be a plain value, not an operator")
         key.append(text)
     if len("".join(key).encode()) > MAX_KEY_BYTES:
         raise Refused(f"the key fields are longer than the limit of {MAX_KEY_BYTES} bytes")
     return tuple(key)
+
+
+def _key_problem(definition: Definition, name: str, fields: Record) -> str:
+    if fields.get(name) is None:
+        return "is missing"
+    if isinstance(fields[name], dict):
+        return "is an object"
+    if definition.each:
+        return "is an array"
+    return (
+        "is an array: to make one item for each of its elements, "
+        f'define the list with "each": "{definition.source_column(name) or name}"'
+    )
 
 
 def key_fields(definition: Definition, key: Key) -> dict[str, str]:
@@ -194,22 +236,28 @@ def owner_of(definition: Definition, item: Item) -> str | None:
     return None
 
 
+def owners_of(definition: Definition, item: Item) -> list[str]:
+    """Return the clients that may access the item. A shared record has several."""
+    if is_shared(definition, item):
+        owners: list[str] = item.fields.get(definition.pidfield, [])
+        return owners
+    owner = owner_of(definition, item)
+    return [] if owner is None else [owner]
+
+
+def is_shared(definition: Definition, item: "Item | Lookup") -> bool:
+    """In a list with `each`, what has no key stands for a record and all its elements."""
+    return bool(definition.each) and item.key is None
+
+
 def whitelisted(
     definition: Definition, fields: Record, skipped_conditions: Container[str] = ()
 ) -> bool:
     return all(
-        any(_same(fields.get(condition.key), allowed) for allowed in condition.values)
+        any(same(fields.get(condition.key), allowed) for allowed in condition.values)
         for condition in definition.whitelist
         if condition.key not in skipped_conditions
     )
-
-
-def _same(value: Any, allowed: Any) -> bool:
-    if value == allowed or value is None or allowed is None:
-        return bool(value == allowed)
-    if isinstance(allowed, str):
-        return text_of(value) == allowed
-    return isinstance(value, str) and number_of(value) == number_of(allowed)
 
 
 def make_item(
@@ -236,7 +284,13 @@ def make_item(
         for name in definition.sortfield, *definition.indexed:
             if name and isinstance(kept.get(name), dict | list):
                 raise Refused(f"{name} is sorted or indexed, and cannot be an object or an array")
-    return Item(id, owner, version, state, time_of(version), key, order, kept, record)
+    time = time_from(fields.get(definition.timefield)) if definition.timefield else None
+    if definition.timefield and time is None and state is State.LISTED:
+        raise Refused(
+            f"the timefield {definition.timefield} must be an ISO 8601 time, "
+            "or seconds or milliseconds since 1970"
+        )
+    return Item(id, owner, version, state, time or time_of(version), key, order, kept, record)
 
 
 def kept_fields(definition: Definition, fields: Record) -> Record:
@@ -251,7 +305,7 @@ def copy_for_storage(definition: Definition, item: Item) -> Item:
 
 def values_of(definition: Definition, item: Item) -> Record:
     """Return the fields of the item that a list shows."""
-    return {name: item.fields[name] for name in definition.valuefields if name in item.fields}
+    return {name: item.fields[name] for name in definition.shown if name in item.fields}
 
 
 def record_of(item: Item) -> Record:

@@ -16,6 +16,7 @@ from pcdc_plugins.history.errors import Refused
 MAX_RECORD_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_DIGITS = 34  # Decimal128, the widest number in BSON, stores this many digits exactly.
+EPOCH = datetime(1970, 1, 1)
 
 Record = dict[str, Any]
 
@@ -24,23 +25,33 @@ to_json = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 BAD_NAME = re.compile(r"[$.\0]")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,80})(\.[0-9]{1,80})?")
+WHOLE_TEXT_ORDER = r"^b(-?(?:0|[1-9][0-9]{0,80}))\x00(?!\x7f)"
+"""Matches an order whose sort value is a whole number, but which sorts it as text."""
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _INVERTED = str.maketrans("0123456789", "9876543210")
 _TOO_WIDE = 10**MAX_DIGITS
 
 
-def check(record: Record) -> None:
-    """Refuse a record that some model could not store, or could not return unchanged."""
+def check(record: Record) -> int:
+    """Refuse a record that some model could not store or return unchanged. Return its size."""
+    if BAD_NAME.search("".join(record)):
+        raise Refused("a field name at the top of a record may not contain '$', '.' or NUL")
     _check(record, 1)
-    if len(to_json(record)) > MAX_RECORD_BYTES:
+    size = len(to_json(record))
+    if size > MAX_RECORD_BYTES:
         raise Refused(f"the record is larger than the limit of {MAX_RECORD_BYTES} bytes", 413)
+    return size
 
 
 def _check(container: Record | list[Any], depth: int) -> None:
     if depth > MAX_DEPTH:
         raise Refused(f"the record is nested deeper than the limit of {MAX_DEPTH} levels")
-    if isinstance(container, dict) and BAD_NAME.search("".join(container)):
-        raise Refused("a field name may not contain '$', '.' or NUL")
+    if depth > 1 and isinstance(container, dict):
+        if "\0" in "".join(container):
+            raise Refused("a field name may not contain NUL")
+        # MongoDB's driver reads such an object as a reference to a document, and drops the null.
+        if "$ref" in container and "$id" in container and container.get("$db", "") is None:
+            raise Refused("an object with $ref and $id cannot have a $db that is null")
     for value in container.values() if isinstance(container, dict) else container:
         kind = type(value)
         if kind is dict or kind is list:
@@ -86,6 +97,31 @@ def number_of(value: Any) -> Decimal | None:
     return Decimal(value) if isinstance(value, int) else None
 
 
+def same(value: Any, wanted: Any) -> bool:
+    """Return whether a record's value is the one that a whitelist or a filter asks for."""
+    if value == wanted or value is None or wanted is None:
+        return bool(value == wanted)
+    if isinstance(wanted, str):
+        return text_of(value) == wanted
+    return isinstance(value, str) and number_of(value) == number_of(wanted)
+
+
+def time_from(value: Any) -> datetime | None:
+    """Return an ISO 8601 time, or seconds or milliseconds since 1970, as a time in UTC."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if isinstance(value, str) and _TIME.match(value):
+            value = datetime.fromisoformat(value)
+        if isinstance(value, datetime):
+            return value.replace(tzinfo=None) - (value.utcoffset() or timedelta())
+        if not isinstance(value, bool) and (number := number_of(value)) is not None:
+            return EPOCH + timedelta(seconds=float(number if number < 1e11 else number / 1000))
+    return None
+
+
+def looks_like_time(text: str) -> bool:
+    return bool(_TIME.match(text))
+
+
 def pack(parts: Iterable[str]) -> str:
     """Join several strings into one. `unpack` splits it again."""
     return ":".join([part.replace("%", "%25").replace(":", "%3A") for part in parts])
@@ -99,6 +135,18 @@ def unpack(text: str) -> tuple[str, ...]:
 def order_of(*values: Any) -> str:
     """Return text that sorts like the values, so that all models sort and page in the same way."""
     return "".join(map(_order_of, values))
+
+
+def sort_order(value: Any) -> str:
+    """Return the order of a sort value. Unlike in a primary key, "10" here sorts as 10 does."""
+    return upgraded_order(_order_of(value))
+
+
+def upgraded_order(order: str) -> str:
+    """Make a whole number sort by value, if it starts this order as text. Format 1 allowed that."""
+    if order.startswith("b") and (found := re.match(WHOLE_TEXT_ORDER, order)):
+        return _order_of(int(found[1])) + order[found.end() :]
+    return order
 
 
 def _order_of(value: Any) -> str:

@@ -16,6 +16,7 @@ from pcdc_plugins.history.definitions.items import (
 from pcdc_plugins.history.definitions.values import to_json
 from pcdc_plugins.history.storage.clusters import database_errors
 from pcdc_plugins.history.storage.list_storage import ListStorage
+from pcdc_plugins.history.storage.records import Records
 
 # A write that has not yet reached the follower looks like a difference for a short time.
 _RECHECK_DELAYS = (0.25, 0.75, 1.0)
@@ -108,12 +109,11 @@ def _removed(item: Item, later: Item | None) -> bool:
 
 
 async def compare_records(
-    leader: ListStorage, follower: ListStorage, refs: Sequence[str]
+    leader: Records, follower: Records, refs: Sequence[str]
 ) -> list[Difference]:
-    assert leader.entities and follower.entities
     with database_errors():
-        both = await asyncio.gather(leader.entities.find(refs), follower.entities.find(refs))
-    oldest = max(expiry(leader.entities.days), expiry(follower.entities.days))
+        both = await asyncio.gather(leader.find(refs), follower.find(refs))
+    oldest = max(expiry(leader.days), expiry(follower.days))
     found = []
     for ref in refs:
         pair = [side.get(ref) for side in both]

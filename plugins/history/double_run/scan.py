@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import structs
 from tqdm import tqdm
@@ -20,7 +20,7 @@ from pcdc_plugins.history.definitions.items import (
     tombstone,
     version_of,
 )
-from pcdc_plugins.history.definitions.values import check, order_of, typed_value
+from pcdc_plugins.history.definitions.values import check, order_of, sort_order, typed_value
 from pcdc_plugins.history.double_run.compare import (
     Difference,
     compare_list,
@@ -30,12 +30,26 @@ from pcdc_plugins.history.double_run.compare import (
 from pcdc_plugins.history.errors import Refused
 from pcdc_plugins.history.storage.list_storage import ListStorage
 from pcdc_plugins.history.storage.models.base import Pager, pages
+from pcdc_plugins.history.storage.records import Records
 
 _CONCURRENCY = 16
 _MAX_CANDIDATES = 5000
+STAGES = "records", "members", "marks", "lists"
+"""A backfill copies these in turn."""
 
 T = TypeVar("T")
 Comparison = Callable[[list[Any]], Awaitable[list[Difference]]]
+Repair = Callable[[list[Difference]], Awaitable[None]]
+
+
+class _Pass(NamedTuple):
+    """One scan of a comparison."""
+
+    unit: str
+    pager: Pager
+    compare: Comparison
+    recheck: Comparison
+    repair: Repair
 
 
 def progress_bar(what: str, unit: str, initial: int = 0) -> "tqdm[Any]":
@@ -64,27 +78,39 @@ class Scan:
     repaired: int = 0
 
     async def copy(self, stage: str, cursor: Any) -> AsyncIterator[tuple[int, Any]]:
-        """Copy the "records" or the "lists". Yield the size of each page and the next cursor."""
+        """Copy one of the STAGES. Yield the size of each page and the next cursor."""
         if stage == "lists":
             async for keys, rest in pages(self.leader.model.keys, cursor):
                 yield await self._copy_lists(keys), rest
-        elif self.leader.entities and self.follower.entities:
-            async for refs, rest in pages(self.leader.entities.refs, cursor):
-                yield await self._copy_records(refs), rest
+        elif pair := self._records().get(stage):
+            async for refs, rest in pages(pair[0].refs, cursor):
+                yield await self._copy_records(stage, *pair, refs), rest
         else:
             yield 0, None
+
+    def _records(self) -> dict[str, tuple[Records, Records]]:
+        """Return the leader's and the follower's records, for each stage that both sides have."""
+        leader, follower = self.leader, self.follower
+        pairs = {
+            "records": (leader.entities, follower.entities),
+            "members": (leader.members, follower.members),
+            "marks": (leader.marks, follower.marks),
+        }
+        return {stage: (one, other) for stage, (one, other) in pairs.items() if one and other}
 
     async def _copy_lists(self, keys: Sequence[Key]) -> int:
         copies = self._copies(await _for_each_key(self.leader.stored, keys))
         await self.follower.write(copies)
         return len(copies)
 
-    async def _copy_records(self, refs: Sequence[str]) -> int:
-        source, target = self.leader.entities, self.follower.entities
-        assert source and target
+    async def _copy_records(
+        self, stage: str, source: Records, target: Records, refs: Sequence[str]
+    ) -> int:
         oldest = max(expiry(source.days), expiry(target.days))
         found = (await source.find(refs)).values()
-        copies = self._copies(item for item in found if item.record and item.time >= oldest)
+        copies = [item for item in found if item.record and item.time >= oldest]
+        if stage == "records":
+            copies = self._copies(copies)
         await target.write(list(items.newest(copies).values()), {})
         return len(copies)
 
@@ -95,7 +121,7 @@ class Scan:
             item = items.copy_for_storage(definition, original)
             if self.seeding:
                 item = self._as_seed(item)
-            if self.captured and item.version == 0:
+            if self.captured and item.version == 0 and not definition.each:
                 item.owner = ""
             try:
                 check(item.fields)
@@ -113,50 +139,48 @@ class Scan:
         """Give the item a version below every captured one, and the order a capture would give."""
         sortfield, id = self.follower.definition.sortfield, typed_value(item.id)
         if sortfield in item.fields:
-            order = order_of(item.fields[sortfield], id)
+            order = sort_order(item.fields[sortfield]) + order_of(id)
         else:
             order = order_of(id) if isinstance(id, int) and not sortfield else "0" + item.order
         return structs.replace(item, version=0, order=order)
 
     async def compare(self, repair: bool) -> AsyncIterator[Difference]:
         """Yield the confirmed differences. With `repair`, yield those that remain after it."""
-        for unit, pager, compare_page, recheck in self._passes():
+        for scan in self._passes():
             candidates: list[Difference] = []
-            with progress_bar("comparing", unit) as bar:
-                async for page, cursor in pages(pager):
-                    candidates += await compare_page(page)
+            with progress_bar("comparing", scan.unit) as bar:
+                async for page, cursor in pages(scan.pager):
+                    candidates += await scan.compare(page)
                     bar.update(len(page))
                     if cursor is None or len(candidates) > _MAX_CANDIDATES:
-                        remaining = await self._confirm_and_repair(candidates, recheck, repair)
-                        for difference in remaining:
+                        for difference in await self._confirm_and_repair(candidates, scan, repair):
                             yield difference
                         candidates = []
 
-    def _passes(self) -> Iterator[tuple[str, Pager, Comparison, Comparison]]:
-        """Yield each pass: its unit, its pager, and its functions to compare and to recheck."""
-        leader, follower = self.leader, self.follower
-        yield " lists", leader.model.keys, self._compare_lists, self._recheck_lists
-        if not self.seeding:
-            yield " lists", follower.model.keys, self._follower_only_lists, self._recheck_lists
-            if leader.entities and follower.entities:
-                yield " records", leader.entities.refs, self._compare_records, self._recheck_records
-                yield (
-                    " records",
-                    follower.entities.refs,
-                    self._follower_only_records,
-                    self._recheck_records,
-                )
+    def _passes(self) -> Iterator[_Pass]:
+        rest = self._recheck_lists, self._repair
+        yield _Pass(" lists", self.leader.model.keys, self._compare_lists, *rest)
+        if self.seeding:
+            return
+        yield _Pass(" lists", self.follower.model.keys, self._follower_only_lists, *rest)
+        for stage, (leader, follower) in self._records().items():
+            compare = partial(compare_records, leader, follower)
+            recheck = partial(_recheck_records, compare)
+            repair = self._repair if stage == "records" else partial(_keep_newest, leader, follower)
+            yield _Pass(f" {stage}", leader.refs, compare, recheck, repair)
+            only = partial(_follower_only_records, compare)
+            yield _Pass(f" {stage}", follower.refs, only, recheck, repair)
 
     async def _confirm_and_repair(
-        self, candidates: list[Difference], recheck: Comparison, repair: bool
+        self, candidates: list[Difference], scan: _Pass, repair: bool
     ) -> list[Difference]:
-        found = await confirm_differences(candidates, partial(recheck, candidates))
+        found = await confirm_differences(candidates, partial(scan.recheck, candidates))
         # A repair can bring an older item back into the list, and that item may differ too.
         for _ in range(3 if repair else 0):
             if found:
-                await self._repair(found)
+                await scan.repair(found)
                 self.repaired += len(found)
-                again = partial(recheck, found)
+                again = partial(scan.recheck, found)
                 found = await confirm_differences(await again(), again)
         return found
 
@@ -187,15 +211,6 @@ class Scan:
         known = await self.follower.find([Lookup(item.id, "", key) for item in originals])
         return [Difference(i, None) for i in originals if items.ref_of(i.id, "") not in known]
 
-    async def _compare_records(self, refs: list[str]) -> list[Difference]:
-        return await compare_records(self.leader, self.follower, refs)
-
-    async def _follower_only_records(self, refs: list[str]) -> list[Difference]:
-        return [d for d in await self._compare_records(refs) if d.leader is None]
-
-    async def _recheck_records(self, found: list[Difference]) -> list[Difference]:
-        return await self._compare_records([difference.item.ref for difference in found])
-
     async def _repair(self, found: list[Difference]) -> None:
         if self.seeding:
             await self.follower.write(self._copies(d.item for d in found))
@@ -225,3 +240,18 @@ class Scan:
         await self.leader.write(copied_back)
         await self.follower.write(removals)
         await self.follower.write(copies)
+
+
+async def _follower_only_records(compare: Comparison, refs: list[str]) -> list[Difference]:
+    return [difference for difference in await compare(refs) if difference.leader is None]
+
+
+async def _recheck_records(compare: Comparison, found: list[Difference]) -> list[Difference]:
+    return await compare([difference.item.ref for difference in found])
+
+
+async def _keep_newest(leader: Records, follower: Records, found: list[Difference]) -> None:
+    """Only callers and captures write members and marks, so the newest state is the right one."""
+    states = list(items.newest(item for pair in found for item in pair if item).values())
+    await leader.write(states, {})
+    await follower.write(states, {})

@@ -16,8 +16,9 @@ from pcdc_plugins.history.definitions.values import to_json
 from pcdc_plugins.history.double_run.compare import Difference, compare_list, confirm_differences
 from pcdc_plugins.history.errors import Refused, Unavailable
 from pcdc_plugins.history.settings import Settings
-from pcdc_plugins.history.storage.list_storage import PAGE, ListStorage
+from pcdc_plugins.history.storage.list_storage import ListStorage
 from pcdc_plugins.history.storage.models.documents import Collection
+from pcdc_plugins.history.storage.reader import PAGE
 from pcdc_plugins.history.supervisor import Supervisor
 
 KEYS_SHOWN = 20

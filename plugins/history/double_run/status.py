@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pcdc_plugins.history.definitions.definition import Definition
 from pcdc_plugins.history.definitions.items import key_fields
-from pcdc_plugins.history.storage.catalog import Catalog, entry_of
+from pcdc_plugins.history.storage.catalog import Catalog, entry_of, run_of
 from pcdc_plugins.history.storage.models.documents import Document
 
 
 async def of(catalog: Catalog, old: str | None) -> list[Document]:
     """Return the status of one list, or of every double run that is in progress."""
-    running = [document for document in await catalog.documents() if document.get("double_run")]
+    running = [document for document in await catalog.documents() if run_of(document)]
     documents = [await catalog.document(old)] if old else running
     return [await _status(catalog, document) for document in documents]
 

@@ -1,13 +1,17 @@
 """The steps of `pcdc-history double-run`."""
 
 import asyncio
+import itertools
 from datetime import timedelta
 from typing import Literal, Self
 
+from pydantic import ValidationError
+
 from pcdc_async import SetupError
+from pcdc_async.toolkit import explain
 from pcdc_plugins.history.definitions.definition import Definition
 from pcdc_plugins.history.definitions.items import Key, ago, now, time_of, utc_now
-from pcdc_plugins.history.double_run.scan import Scan, progress_bar
+from pcdc_plugins.history.double_run.scan import STAGES, Scan, progress_bar
 from pcdc_plugins.history.double_run.shadow import KEYS_SHOWN
 from pcdc_plugins.history.double_run.status import format_key
 from pcdc_plugins.history.errors import Refused
@@ -35,6 +39,9 @@ _VISIBLE_FIELDS = (
     "idfield",
     "transform",
     "pidfield",
+    "each",
+    "timefield",
+    "client_fields",
 )
 
 
@@ -70,11 +77,21 @@ class DoubleRun:
                 "and how a list is stored, and callers must see the same list on both sides"
             )
         if differing:
-            await self.catalog.update(new.hid, self.old.model_dump(include=set(differing)))
+            await self.catalog.define([self._taken_over(new, differing)], fresh=True)
             print(f"list {new.hid} takes over {', '.join(differing)} from {self.hid}")
         await self.catalog.progress.replace_one({"_id": self.hid}, {"new": new.hid}, upsert=True)
         await self._set_state(Run(new=new.hid))
         print(f"shadow: list {self.hid} is now also written to {new.hid}. Next: backfill")
+
+    def _taken_over(self, new: Definition, names: list[str]) -> Definition:
+        try:
+            return Definition.model_validate(
+                new.model_dump() | self.old.model_dump(include=set(names))
+            )
+        except ValidationError as error:
+            raise SetupError(
+                f"list {new.hid} cannot take over {', '.join(names)}: {explain(error)}"
+            ) from None
 
     async def backfill(self, seed: str | None) -> int:
         """Copy the old data, then compare and repair. Return the number of differences left."""
@@ -89,7 +106,7 @@ class DoubleRun:
         else:
             state = {"stage": "records", "cursor": None, "copied": 0}
         with progress_bar("copying", " items", state["copied"]) as bar:
-            for stage, next_stage in ("records", "lists"), ("lists", "done"):
+            for stage, next_stage in itertools.pairwise([*STAGES, "done"]):
                 if state["stage"] == stage:
                     async for copied, cursor in scan.copy(stage, state["cursor"]):
                         bar.update(copied)
@@ -154,7 +171,8 @@ class DoubleRun:
             raise Refused(f"list {self.hid} is not switched yet: run double-run switch first")
         new = (await self.catalog.entry(self.run.new)).definition
         # We store the names explicitly, because their defaults depend on the hid.
-        fields = new.model_dump(exclude={"hid", "name", "client_writable"})
+        fields = new.model_dump(exclude={"hid", "name", "client_writable", "readable_by"})
+        fields["format"] = max(new.format, self.old.format)
         fields["mongoCollection"] = new.collection
         fields["tablename"] = new.table if new.type == "mysqlmodel" else ""
         fields["keypattern"] = new.pattern if new.type == "redismodel" else ""
@@ -202,6 +220,10 @@ class DoubleRun:
         if run is None or run.new != new.hid:
             if self.old.keyfields != new.keyfields:
                 raise SetupError(f"lists {self.hid} and {new.hid} must have the same keyfields")
+            if self.old.each or new.each:
+                raise SetupError(
+                    "a list with each takes no part in seeding: use pcdc-history import"
+                )
             return Scan(*storages, captured=True, seeding=True)
         progress = await self.catalog.progress_of(self.hid)
         led = range(progress.get("clean_at", 0), progress.get("handed_over_at", 0))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import re
 import signal
 import time
 from collections.abc import Awaitable, Callable
@@ -18,18 +19,20 @@ from pcdc_async import SetupError
 from pcdc_async.toolkit import notify, watchdog_interval
 from pcdc_plugins.history import metrics
 from pcdc_plugins.history.definitions.values import MAX_DEPTH
-from pcdc_plugins.history.errors import Refused, Unavailable
+from pcdc_plugins.history.errors import DATABASE_FAILURES, Refused, Unavailable
 from pcdc_plugins.history.http import openapi
-from pcdc_plugins.history.http.auth import client_of
-from pcdc_plugins.history.http.call import Call
+from pcdc_plugins.history.http.auth import caller_of
+from pcdc_plugins.history.http.call import Call, reply
 from pcdc_plugins.history.http.port import Port
-from pcdc_plugins.history.http.routes import ROUTES, Route, reply
+from pcdc_plugins.history.http.routes import ROUTES, Route
 from pcdc_plugins.history.ingest.recorder import Recorder
+from pcdc_plugins.history.live.live_list import LiveList
 from pcdc_plugins.history.live.store import Store
 from pcdc_plugins.history.settings import Settings
 from pcdc_plugins.history.supervisor import log_unexpected
 
 MAX_BODY_BYTES = 8 * 2**20
+FAILURE_SHOWN_FOR = 30.0
 
 log = structlog.get_logger()
 
@@ -40,12 +43,14 @@ class Service:
         self.draining = False
         self.in_flight = 0
         self._recorders: dict[int, Recorder] = {}
+        self._failures: dict[tuple[str, str], tuple[float, str]] = {}
+        """Maps a list and a role to the time and cause of its last 503, until a request works."""
         routes = [route for route in ROUTES if role in (None, route.role)]
         self._openapi = openapi.document(routes)
         self.app = web.Application(middlewares=[self._middleware], client_max_size=MAX_BODY_BYTES)
         for route in routes:
             # By default, aiohttp does not match an id that contains braces.
-            path = route.path.replace("{id}", "{id:[^/]+}")
+            path = re.sub(r"\{(id|pid)\}", r"{\1:[^/]+}", route.path)
             answer = partial(self._answer, route)
             self.app.router.add_route(route.method, path, answer, name=route.answer.__name__)
         self.app.router.add_get("/healthz", self._health)
@@ -54,16 +59,30 @@ class Service:
 
     async def _answer(self, route: Route, request: web.Request) -> web.Response:
         settings = self.store.settings
-        client = client_of(request.headers.get("Authorization", ""), settings)
+        caller = caller_of(request.headers.get("Authorization", ""), settings)
+        if caller.read_only and route.role != "broker":
+            raise Refused("this token is read-only", 403)
+        if request.raw_path.encode(errors="replace").decode() != request.raw_path:
+            raise Refused("the URL is not valid UTF-8")
         body = await _body(request) if route.body else None
-        async with asyncio.timeout(settings.timeout):
-            live = await self.store.get(request.match_info["hid"])
-            hid = live.entry.definition.hid
-            if hid not in self._recorders or self._recorders[hid].live is not live:
-                self._recorders[hid] = Recorder(live, settings.timeout, self.store.supervisor)
-            call = Call(request, live, self._recorders[hid], client, body)
-            call.authorize()
-            return await route.answer(call)
+        subject = request.match_info.get("hid", ""), route.role
+        try:
+            async with asyncio.timeout(settings.timeout * route.timeouts):
+                response = await route.answer(
+                    Call(request, caller, body, self.store, self._recorder_for)
+                )
+        except DATABASE_FAILURES as error:
+            if self.store.named(subject[0]):
+                self._failures[subject] = time.monotonic(), _cause(error)
+            raise
+        self._failures.pop(subject, None)
+        return response
+
+    def _recorder_for(self, live: LiveList) -> Recorder:
+        hid, store = live.entry.definition.hid, self.store
+        if hid not in self._recorders or self._recorders[hid].live is not live:
+            self._recorders[hid] = Recorder(live, store.settings.timeout, store.supervisor)
+        return self._recorders[hid]
 
     @web.middleware
     async def _middleware(
@@ -89,6 +108,9 @@ class Service:
         if self.draining:
             return reply({"status": "draining"}, 503)
         if not self.store.outage:
+            for (hid, _), (at, cause) in self._failures.items():
+                if at > time.monotonic() - FAILURE_SHOWN_FOR:
+                    return reply({"status": "degraded", "error": f"list {hid}: {cause}"})
             return reply({"status": "ok"})
         definitions = [live.definition for live in self.store.lists.values()]
         if any(definition.cluster or definition.mongoCluster for definition in definitions):
@@ -132,7 +154,7 @@ def _error_response(error: Exception) -> web.Response:
             if "Allow" in error.headers:
                 response.headers["Allow"] = error.headers["Allow"]
         case Unavailable() | SetupError() | TimeoutError():
-            response = reply({"error": str(error) or "the database did not answer in time"}, 503)
+            response = reply({"error": _cause(error)}, 503)
             response.headers["Retry-After"] = "1"
         case _:
             log_unexpected("a request failed", error)
@@ -140,8 +162,12 @@ def _error_response(error: Exception) -> web.Response:
     return response
 
 
+def _cause(error: Exception) -> str:
+    return str(error) or "the database did not answer in time"
+
+
 async def serve(settings: Settings, role: str | None) -> None:
-    if not (settings.service_token or settings.client_secret):
+    if not (settings.service_token or settings.client_secret or settings.tokens):
         raise SetupError("nobody could call: set service_token or client_secret in the config")
     stop = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:

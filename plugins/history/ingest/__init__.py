@@ -1,1 +1,1 @@
-"""The two sources of writes: `capture` for captured rows, and `recorder` for HTTP callers."""
+"""The sources of writes: `capture` for captured rows, and the other modules for HTTP callers."""

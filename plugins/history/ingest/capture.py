@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import secrets
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache, partial
@@ -14,8 +15,16 @@ from pcdc_async import Batch, Rejected, SetupError, json_lines
 from pcdc_async.toolkit import Shared, SharedCheck
 from pcdc_plugins.history.definitions import items
 from pcdc_plugins.history.definitions.definition import Definition
+from pcdc_plugins.history.definitions.elements import shared_item
 from pcdc_plugins.history.definitions.items import MAX_WRITE_AGE, Item, ago, time_of
-from pcdc_plugins.history.definitions.values import Record, check, order_of, pack, text_of
+from pcdc_plugins.history.definitions.values import (
+    Record,
+    check,
+    order_of,
+    pack,
+    sort_order,
+    text_of,
+)
 from pcdc_plugins.history.errors import DATABASE_FAILURES, Refused, Unavailable
 from pcdc_plugins.history.live.live_list import LiveList
 from pcdc_plugins.history.live.store import Store
@@ -41,6 +50,7 @@ class Feed:
         self.settings, self.hids = settings, hids
         self._exits = contextlib.AsyncExitStack()
         self._has_claimed = False
+        self._id = secrets.token_hex(8)
         # The JSON form hides the URLs, which are secrets.
         urls = settings.mongo_url, *settings.clusters.values()
         key = Feed, settings.model_dump_json(), urls
@@ -100,12 +110,11 @@ class Feed:
             raise SetupError(f"{error}: see pcdc-history define and list") from None
 
     async def _claim(self, span: timedelta) -> None:
-        """Mark the lists as captured for `span`. Recorders refuse HTTP writes during that time."""
+        """Mark the lists as being captured for `span`."""
         with contextlib.suppress(*DATABASE_FAILURES):
             async with asyncio.timeout(self.settings.timeout):
                 for live in await self._lists():
-                    claim = {"captured_until": ago(-span)}
-                    await self.store.catalog.update(live.entry.definition.hid, claim)
+                    await self.store.catalog.claim(live.entry.definition.hid, self._id, ago(-span))
                 self._has_claimed = True
 
 
@@ -116,7 +125,7 @@ async def _write(live: LiveList, batch: Batch, changes: Sequence[_Change]) -> No
     for row, change in zip(batch.rows, changes, strict=False):
         fields: Record = change.row or {}
         try:
-            fields = items.transformed(definition, fields)
+            fields = items.record_fields(definition, fields)
             new_items.append(_item_for_row(live, batch, row, change, fields))
         except Refused as error:
             refusal = error
@@ -143,21 +152,23 @@ def _item_for_row(
     definition, record = live.definition, change.row or {}
     if definition.entity:
         check(record)
-    # We sort by the row's own values if we can. In JSON, a DECIMAL or a TIME would sort as text.
-    sort_values = [row[name] for name in batch.key_columns]
-    if sortfield := definition.sortfield:
-        sort_values.insert(0, row.get(definition.source_column(sortfield), fields.get(sortfield)))
-    id, order = _item_id(definition, change, fields), order_of(*sort_values)
-    item = items.make_item(definition, record, fields, id=id, order=order, version=batch.version)
-    if item.key:
-        live.check_key(item.key)
+    id, version = _item_id(definition, change, fields), batch.version
+    # We sort by the row's own values if we can. In JSON, a TIME would sort as text.
+    order = order_of(*[row[name] for name in batch.key_columns])
+    if definition.each:
+        item = shared_item(definition, record, id=id, order=order, version=version)
+    else:
+        if name := definition.sortfield:
+            order = sort_order(row.get(definition.source_column(name), fields.get(name))) + order
+        item = items.make_item(definition, record, fields, id=id, order=order, version=version)
+    live.check_keys(item)
     return item
 
 
 def _tombstone_for(definition: Definition, batch: Batch, change: _Change) -> Item:
     fields = change.row or change.key
     with contextlib.suppress(Refused):
-        fields = items.transformed(definition, fields)
+        fields = items.record_fields(definition, fields)
     if definition.idfield and change.row is None and fields.get(definition.idfield) is None:
         raise SetupError(
             f"list {definition.hid}: a hard delete tells only the key "
@@ -165,7 +176,7 @@ def _tombstone_for(definition: Definition, batch: Batch, change: _Change) -> Ite
             "use a list without idfield, name that column in key_columns, or delete softly"
         )
     # Given only a primary key, a transform could compute a wrong key from its default values.
-    key = items.key_if_any(definition, fields) if change.row else None
+    key = items.key_if_any(definition, fields) if change.row and not definition.each else None
     return items.tombstone(_item_id(definition, change, fields), "", batch.version, key)
 
 
@@ -181,14 +192,15 @@ def _check_columns(definition: Definition, batch: Batch) -> None:
     if not (batch.columns and batch.rows):
         return
     known = {"", *(column.name for column in batch.columns)}
-    needed = [*definition.keyfields, definition.idfield, definition.sortfield]
-    needed += [condition.key for condition in definition.whitelist]
+    needed, wanted = definition.structural, set(definition.kept) - set(definition.client_fields)
+    if definition.each:  # Any other field may be one of the elements.
+        needed, wanted = [definition.idfield, *definition.each_inputs[:1]], set()
     if absent := set(map(definition.source_column, needed)) - known:
         raise SetupError(
             f"list {definition.hid} needs the field {min(absent)}, which is not a captured column "
             f"of {batch.table}: fix the definition, or the capture's columns"
         )
-    for name in set(map(definition.source_column, definition.kept)) - known:
+    for name in set(map(definition.source_column, wanted)) - known:
         _warn_once(definition.hid, name, batch.table)
 
 

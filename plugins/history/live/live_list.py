@@ -38,6 +38,16 @@ class LiveList:
         if self.follower:
             self.follower.model.check_key(key)
 
+    def check_keys(self, item: Item) -> None:
+        for part in item.parts or [item]:
+            if part.key:
+                self.check_key(part.key)
+
+    @property
+    def captured(self) -> bool:
+        """Whether a capture has ever fed the list. It stays so while no daemon runs."""
+        return self.entry.captured_until is not None
+
     @property
     def being_captured(self) -> bool:
         until = self.entry.captured_until

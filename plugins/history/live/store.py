@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Self
 
 import structlog
@@ -27,7 +27,7 @@ from pcdc_plugins.history.storage.catalog import (
 from pcdc_plugins.history.storage.clusters import Clusters, database_errors
 from pcdc_plugins.history.storage.list_storage import ListStorage
 from pcdc_plugins.history.storage.models.documents import Document
-from pcdc_plugins.history.supervisor import Supervisor
+from pcdc_plugins.history.supervisor import Supervisor, log_unexpected
 
 CLEAN_UP_INTERVAL = 600.0
 
@@ -45,7 +45,8 @@ class Store:
         self._documents: list[Document] = []
         self._by_name: dict[str, LiveList] = {}
         self._storages: dict[int, ListStorage] = {}
-        self._skipped: dict[int, str] = {}
+        self._skipped: dict[str, str] = {}
+        """Maps the `_id` of each definition that we cannot use, as text, to the reason."""
         self._refreshed_at = 0.0
         self._refreshing = asyncio.Lock()
         self._periodic = Supervisor()
@@ -56,6 +57,7 @@ class Store:
         await self.refresh()
         self._periodic.repeat("read the catalog", self.refresh, itertools.repeat(POLL_INTERVAL))
         self._periodic.repeat("report shadow work", self._report, itertools.repeat(POLL_INTERVAL))
+        self._periodic.start("upgrade stored data", self._clean_up(ListStorage.upgrade))
         self._periodic.repeat("clean up", self._clean_up, _clean_up_delays())
         return self
 
@@ -73,10 +75,19 @@ class Store:
         if live := self._by_name.get(str(hid)):
             return live
         if document := find_by_hid(self._documents, hid):
-            raise Refused(self._skipped[document["_id"]], 404)
+            raise Refused(self._skipped[str(document["_id"])], 404)
         if self.outage:
             raise Unavailable(self.outage)
         raise Refused(f"unknown hid: no list {hid!s:.100} is defined", 404)
+
+    def named(self, hid: int | str) -> LiveList | None:
+        return self._by_name.get(str(hid))
+
+    @property
+    def unusable(self) -> list[tuple[Document, str]]:
+        """The definitions that this process skips, each with the reason."""
+        reasons = [(d, self._skipped.get(str(d["_id"]))) for d in self._documents]
+        return [(document, reason) for document, reason in reasons if reason]
 
     async def refresh(self) -> None:
         requested_at = time.monotonic()
@@ -88,37 +99,46 @@ class Store:
             try:
                 async with asyncio.timeout(self.settings.timeout):
                     documents = await self.catalog.documents()
+                if documents != self._documents:
+                    self._apply_catalog(documents)
             except DATABASE_FAILURES as error:
                 reason = str(error) or "MongoDB did not answer in time"
                 if not self.outage:
                     log.warning("cannot read the definitions", reason=reason)
                 self.outage = reason
-                return
-            self.outage = None
-            if documents != self._documents:
-                self._apply_catalog(documents)
+            except Exception as error:
+                if not self.outage:
+                    log_unexpected("cannot read the definitions", error)
+                self.outage = f"cannot read the definitions ({type(error).__name__})"
+            else:
+                self.outage = None
 
     def _apply_catalog(self, documents: list[Document]) -> None:
-        by_hid = {document["_id"]: document for document in documents}
+        # Someone may have inserted a document by hand, with any value in any field.
+        by_hid = {str(document["_id"]): document for document in documents}
         lists: dict[int, LiveList] = {}
         by_name, skipped = {}, {}
         for hid, document in by_hid.items():
             try:
-                entry = entry_of(by_hid.get(document.get("merged_into"), document))
+                entry = entry_of(by_hid.get(str(document.get("merged_into")), document))
                 live = lists[entry.definition.hid] = self._update_list(entry, by_hid)
             except SetupError as error:
                 skipped[hid] = str(error)
                 if self._skipped.get(hid) != skipped[hid]:
                     log.warning("skipping a definition", hid=hid, reason=skipped[hid])
                 continue
-            by_name[str(hid)] = by_name[document.get("name") or str(hid)] = live
+            by_name[hid] = by_name[str(document.get("name") or hid)] = live
+        for entry in [live.entry for live in lists.values()]:
+            # The new list of a double run gets the captured rows too, and so is closed as well.
+            if entry.captured_until and entry.double_run and entry.double_run.new in lists:
+                lists[entry.double_run.new].entry.captured_until = entry.captured_until
         self._documents, self.lists = documents, lists
         self._by_name, self._skipped = by_name, skipped
 
-    def _update_list(self, entry: Entry, by_hid: dict[int, Document]) -> LiveList:
+    def _update_list(self, entry: Entry, by_hid: dict[str, Document]) -> LiveList:
         hid, run = entry.definition.hid, entry.double_run
         usable = {}
-        for side in filter(None, (by_hid[hid], by_hid.get(run.new) if run else None)):
+        for side in filter(None, (by_hid[str(hid)], by_hid.get(str(run.new)) if run else None)):
             try:
                 usable[side["_id"]] = self._storage(entry_of(side).definition)
             except SetupError:
@@ -147,17 +167,19 @@ class Store:
             async with asyncio.timeout(self.settings.timeout):
                 for live in list(self.lists.values()):
                     await live.shadow.report(self.catalog.progress)
-                    if (run := live.entry.double_run) and run.new in self._skipped:
+                    if (run := live.entry.double_run) and str(run.new) in self._skipped:
                         # After a switch, this process could not serve the list.
-                        report = {"unusable": {"at": now(), "reason": self._skipped[run.new]}}
+                        report = {"unusable": {"at": now(), "reason": self._skipped[str(run.new)]}}
                         match = {"_id": live.entry.definition.hid}
                         await self.catalog.progress.update_one(match, {"$set": report})
 
-    async def _clean_up(self) -> None:
+    async def _clean_up(
+        self, job: Callable[[ListStorage], Awaitable[None]] = ListStorage.clean_up
+    ) -> None:
         for hid, live in list(self.lists.items()):
             try:
                 async with asyncio.timeout(CLEAN_UP_INTERVAL):
-                    await live.storage.clean_up()
+                    await job(live.storage)
             except DATABASE_FAILURES as error:
                 log.warning("cannot tidy a list", hid=hid, reason=str(error))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs
 
-from bson import Decimal128, Int64
+from bson import DBRef, Decimal128, Int64
 from bson.codec_options import TypeDecoder, TypeRegistry
 from pydantic import ValidationError
 from pymongo import AsyncMongoClient
@@ -41,7 +41,17 @@ class _WideInt(TypeDecoder):
         return int(text) if text.removeprefix("-").isdecimal() else value
 
 
-_TYPES = TypeRegistry([_PlainInt(), _WideInt()], fallback_encoder=lambda n: Decimal128(str(n)))
+class _PlainReference(TypeDecoder):
+    bson_type = DBRef
+
+    def transform_bson(self, value: DBRef) -> dict[str, Any]:
+        """The driver takes any object with `$ref` and `$id` for a reference to a document."""
+        return dict(value.as_doc())
+
+
+_TYPES = TypeRegistry(
+    [_PlainInt(), _WideInt(), _PlainReference()], fallback_encoder=lambda n: Decimal128(str(n))
+)
 
 pymongo_patch.apply()
 
@@ -71,9 +81,8 @@ class Clusters:
         url = self.url(name, "mongodb", "mongodb+srv")
         if url not in self._mongo:
             wait = max(1, int(self.settings.timeout * 1000))
-            # Without the journal, a crash of the server loses writes that it has acknowledged. We
-            # do not set `w`. A replica set uses a majority by default, and a standalone MongoDB 8.0
-            # that is asked for a majority answers before its journal is written.
+            # Without the journal, a crash of the server loses writes that it has acknowledged.
+            # `documents.durable` chooses `w`.
             defaults: dict[str, Any] = {"journal": True}
             defaults |= {"serverSelectionTimeoutMS": wait, "connectTimeoutMS": wait}
             given = {option.lower() for option in parse_qs(url.partition("?")[2])}

@@ -1,88 +1,149 @@
-"""The storage of one definition. It keeps the model and the entities consistent."""
+"""The storage of one definition. It keeps the model and the records beside it consistent."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import structs
 
 from pcdc_plugins.history.definitions.definition import Definition
+from pcdc_plugins.history.definitions.elements import parts_of
 from pcdc_plugins.history.definitions.items import (
     Item,
     Key,
     Lookup,
     State,
     expiry,
+    is_shared,
     newest,
+    owners_of,
+    utc_now,
     version_of,
 )
-from pcdc_plugins.history.errors import Refused
+from pcdc_plugins.history.definitions.values import upgraded_order
+from pcdc_plugins.history.errors import FILLED_MEANWHILE, Refused, Unavailable
 from pcdc_plugins.history.storage.clusters import Clusters, database_errors
-from pcdc_plugins.history.storage.entities import Entities
+from pcdc_plugins.history.storage.marks import Marks
+from pcdc_plugins.history.storage.members import Shared, write_parts
 from pcdc_plugins.history.storage.models import open_model
 from pcdc_plugins.history.storage.models.base import Guards, Query
-
-PAGE = 1000
+from pcdc_plugins.history.storage.reader import PAGE, Reader
+from pcdc_plugins.history.storage.records import Records
 
 
 class ListStorage:
     def __init__(self, definition: Definition, clusters: Clusters) -> None:
         self.definition = definition
         self.model = open_model(definition, clusters)
-        self.entities = None
-        if definition.entity:
+        self.entities: Records | None = None
+        self.members: Records | None = None
+        self.marks: Marks | None = None
+        if definition.entity or definition.client_fields:
             database = clusters.mongo(definition.mongoCluster, definition.mongoDatabase)
-            self.entities = Entities(definition, database)
+            if entity := definition.entity:
+                days = definition.entity_days
+                self.entities = Records(definition, database, "records", days, entity.daily)
+            if definition.each:
+                self.members = Records(definition, database, "members", definition.keepday)
+            if definition.client_fields:
+                self.marks = Marks(definition, database, "marks")
+        self.reader = Reader(self.model, self.marks)
+        self._orders_upgraded = not definition.sortfield
 
     async def prepare(self) -> None:
         with database_errors():
             await self.model.prepare()
-            if self.entities:
-                await self.entities.prepare()
+            for records in filter(None, (self.entities, self.members, self.marks)):
+                await records.prepare()
+
+    async def upgrade(self) -> None:
+        """Bring what an older release has stored up to date.
+
+        Each process does this once, because older processes write until the last one is restarted.
+        """
+        if not self._orders_upgraded:
+            with database_errors():
+                await self.model.upgrade_orders()
+            self._orders_upgraded = True
 
     async def clean_up(self) -> None:
+        await self.upgrade()  # Trimming goes by the order.
         with database_errors():
             if self.entities:
                 await self.entities.clean_up()
             await self.model.clean_up()
+            if self.marks:
+                await self.marks.sweep(self._marks_with_item)
 
     async def write(self, items: Sequence[Item], guards: Guards | None = None) -> set[str]:
         """Write as `Model.write` does. Records are written first, so every listed item has one."""
-        items, guards = list(newest(items).values()), guards or {}
+        marks = list(newest(item for item in items if item.is_mark).values())
+        items = list(newest(item for item in items if not item.is_mark).values())
+        batches = [self._batch(items[at : at + PAGE]) for at in range(0, len(items), PAGE)]
         conflicts: set[str] = set()
         with database_errors():
-            for start in range(0, len(items), PAGE):
-                batch = items[start : start + PAGE]
-                if self.entities:
-                    whole = [i for i in batch if i.record is not None or i.state is State.DELETED]
-                    conflicts |= await self.entities.write(whole, guards)
-                    batch = [item for item in batch if item.ref not in conflicts]
-                if batch:
-                    conflicts |= await self.model.write(batch, {} if self.entities else guards)
+            if marks and self.marks:
+                await self.marks.write(marks, {})
+            if not self.entities and len(batches) == 1:
+                return await self._write_batch(batches[0], guards or {})
+            await self.model.check_room([p for batch in batches for _, own in batch for p in own])
+            try:
+                for batch in batches:
+                    conflicts |= await self._write_batch(batch, guards or {})
+            except Refused:
+                raise Unavailable(FILLED_MEANWHILE) from None
         return conflicts
 
-    async def find(
-        self, lookups: Sequence[Lookup], *, complete_writes: bool = False
-    ) -> dict[str, Item]:
+    def _batch(self, items: Sequence[Item]) -> list[Shared]:
+        """Pair each item with what the model stores for it."""
+        definition, oldest, batch = self.definition, expiry(self.definition.keepday), []
+        for item in items:
+            own = parts_of(definition, item) if is_shared(definition, item) else [item]
+            if definition.sortfield or definition.timefield:
+                own = [self._for_model(part, oldest) for part in own]
+            batch.append((item, own))
+        return batch
+
+    def _for_model(self, item: Item, oldest: datetime) -> Item:
+        if self.definition.timefield and (item.state is not State.LISTED or item.time < oldest):
+            # However old the event is, its tombstone must last until late writes have arrived.
+            return structs.replace(item, state=max(item.state, State.UNLISTED), time=utc_now())
+        order = upgraded_order(item.order)
+        return item if order is item.order else structs.replace(item, order=order, stored=None)
+
+    async def _write_batch(self, batch: list[Shared], guards: Guards) -> set[str]:
+        conflicts: set[str] = set()
+        if self.entities:
+            whole = [item for item, _ in batch if self._is_entity(item, guards)]
+            conflicts, guards = await self.entities.write(whole, guards), {}
+            batch = [pair for pair in batch if pair[0].ref not in conflicts]
+        if self.members:
+            shared = [pair for pair in batch if self._is_entity(pair[0], {})]
+            await write_parts(self.model, self.members, shared)
+        # Only a double run writes the parts of shared records by themselves.
+        if plain := [own[0] for item, own in batch if not is_shared(self.definition, item)]:
+            conflicts |= await self.model.write(plain, guards)
+        return conflicts
+
+    def _is_entity(self, item: Item, guards: Guards) -> bool:
+        """Every guarded write goes to the entities, so that one place decides which one wins."""
+        if self.definition.each and item.key is not None:
+            return False
+        return item.record is not None or item.state is State.DELETED or item.ref in guards
+
+    async def find(self, lookups: Sequence[Lookup]) -> dict[str, Item]:
         """Return the newest state of each item, with its record if that is stored.
 
-        An expired item is returned as deleted. A write may have been interrupted after it stored
-        the record. With `complete_writes`, we store the missing item of such a write.
+        An expired item is returned as deleted.
         """
         with database_errors():
             if self.entities:
                 refs = [lookup.ref for lookup in lookups]
                 items, records = await asyncio.gather(
-                    self.model.find(lookups), self.entities.find(refs)
+                    self._find_items(lookups), self.entities.find(refs)
                 )
             else:
                 items, records = await self.model.find(lookups), {}
-            incomplete = [r for ref, r in records.items() if r.version > version_of(items.get(ref))]
-            if complete_writes and incomplete:
-                with contextlib.suppress(Refused):
-                    await self.model.write(incomplete, {})
         oldest = expiry(self.definition.keepday)
         found = {ref: _unless_expired(item, oldest) for ref, item in items.items()}
         oldest = expiry(self.definition.entity_days)
@@ -93,55 +154,31 @@ class ListStorage:
                 found[ref] = whole
         return found
 
-    async def read(self, query: Query) -> list[Item]:
-        """Read as `Model.read` does, but return only the newest `maxlength` items of a key."""
-        length = self.definition.maxlength
-        with database_errors():
-            if not length:
-                return await self.model.read(query)
-            if query.key is None:
-                return await self._read_by_index(query)
-            if query.ascending or query.below:
-                query = replace(query, above=max(query.above, await self._cutoff_order(query.key)))
-            return await self.model.read(replace(query, limit=min(query.limit, length)))
-
-    async def read_all(self, query: Query) -> AsyncIterator[Item]:
-        while True:
-            page = await self.read(replace(query, limit=PAGE))
-            for item in page:
-                yield item
-            if len(page) < PAGE:
-                return
-            query = query_after(query, page[-1].order)
+    async def _find_items(self, lookups: Sequence[Lookup]) -> dict[str, Item]:
+        """A shared record is in no model. Its members stand for it, because they last as long."""
+        if not self.members:
+            return await self.model.find(lookups)
+        parts = [lookup for lookup in lookups if lookup.key]
+        members = await self.members.find([lookup.ref for lookup in lookups if not lookup.key])
+        found = {ref: structs.replace(item, record=None) for ref, item in members.items()}
+        return found | (await self.model.find(parts) if parts else {})
 
     async def stored(self, key: Key) -> list[Item]:
         """Return a key's list, followed by the older items that would replace deleted ones."""
         with database_errors():
             return await self.model.read(Query(key, 2 * self.definition.maxlength or 2**31 - 1))
 
-    async def _cutoff_order(self, key: Key) -> str:
-        """Return the order of the newest item that does not fit into `maxlength`."""
-        surplus = await self.model.read(Query(key, limit=1, skip=self.definition.maxlength))
-        return surplus[0].order if surplus else ""
-
-    async def _read_by_index(self, query: Query) -> list[Item]:
-        found: list[Item] = []
-        while len(found) < query.limit:
-            page = await self.model.read(query)
-            keys = list({item.key for item in page if item.key})
-            cutoffs = dict(
-                zip(keys, await asyncio.gather(*map(self._cutoff_order, keys)), strict=True)
-            )
-            found += [item for item in page if item.key and item.order > cutoffs[item.key]]
-            if len(page) < query.limit:
-                break
-            query = query_after(query, page[-1].order)
-        return found[: query.limit]
-
-
-def query_after(query: Query, order: str) -> Query:
-    """Return the same query for the items that follow the item at `order`."""
-    return replace(query, above=order) if query.ascending else replace(query, below=order)
+    async def _marks_with_item(self, marks: list[Item]) -> set[str]:
+        lookups = [Lookup(mark.id, "", mark.key) for mark in marks]
+        if not self.definition.each:
+            lookups += [mark.lookup for mark in marks]
+        found = (await self.find(lookups)).values()
+        return {
+            Lookup(item.id, owner).ref
+            for item in found
+            if item.state is not State.DELETED
+            for owner in owners_of(self.definition, item)
+        }
 
 
 def _unless_expired(item: Item, oldest: datetime) -> Item:

@@ -13,25 +13,37 @@ from pymongo import UpdateOne
 
 from pcdc_plugins.history.definitions.definition import Definition
 from pcdc_plugins.history.definitions.items import (
-    EPOCH,
     TOMBSTONE_LIFETIME,
     Item,
     Key,
     Lookup,
+    State,
     key_fields,
     now,
     time_of,
     utc_now,
 )
-from pcdc_plugins.history.definitions.values import order_of, pack, text_of, typed_value
-from pcdc_plugins.history.errors import Refused
+from pcdc_plugins.history.definitions.values import (
+    EPOCH,
+    order_of,
+    pack,
+    text_of,
+    time_from,
+    to_json,
+    typed_value,
+    upgraded_order,
+)
+from pcdc_plugins.history.errors import FILLED_MEANWHILE, Refused, Unavailable
 from pcdc_plugins.history.storage.models import capped, documents
-from pcdc_plugins.history.storage.models.base import Guards, Model, Query
+from pcdc_plugins.history.storage.models.base import Guards, Model, OldList, Query
 from pcdc_plugins.history.storage.models.capped import CappedList
 from pcdc_plugins.history.storage.models.documents import Collection, Document, equals_text
 
 MAX_GONE = 1000
 MAX_DOCUMENT_BYTES = 15 * 2**20
+
+_EMPTY = {"arrayData.0": {"$exists": False}}
+_LAST_HOUR = datetime(9999, 1, 1)
 
 # Other programs may have written several documents for one key, each with an ObjectId as `_id`.
 Found = dict[Key, list[Document]]
@@ -60,11 +72,7 @@ class ArrayModel(Model):
         await documents.expire(self.deleted, "s.x", 0)
 
     async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
-        changes: dict[Key, list[Item]] = defaultdict(list)
-        for item in items:
-            if item.key is not None:
-                changes[item.key].append(item)
-        conflicts = await self._rewrite(changes, guards)
+        conflicts = await self._rewrite(_by_item_key(items), guards)
         # A delete without a key can race with an insert. Each of them writes first and then looks
         # for the other, so at least one of them sees both.
         deletes = [item for item in items if item.key is None]
@@ -82,6 +90,21 @@ class ArrayModel(Model):
             await self._rewrite(capped_list, {})
         return conflicts
 
+    async def check_room(self, items: Sequence[Item]) -> None:
+        changes = _by_item_key(item for item in items if item.state is State.LISTED)
+        if not changes:
+            return
+        # BSON needs at most eight times the bytes of JSON. Only a list near its limit is read.
+        added = max(sum(8 * len(to_json(i.fields)) + 8000 for i in new) for new in changes.values())
+        large = {"$expr": {"$gt": [{"$bsonSize": "$$ROOT"}, MAX_DOCUMENT_BYTES // 2 - added]}}
+        near = await self._load(self._keys_filter(changes) | large, self.definition.keyfields)
+        keys = changes.keys() if added > MAX_DOCUMENT_BYTES // 2 else changes.keys() & near.keys()
+        for key, found in (await self._load_keys(keys)).items():
+            capped_list = self._list(key, found)
+            for item in changes[key]:
+                capped_list.apply(item, None)
+            self._update(capped_list, found)
+
     async def _rewrite(self, changes: dict[Key, list[Item]], guards: Guards) -> set[str]:
         conflicts: set[str] = set()
         keys = list(changes)
@@ -95,7 +118,12 @@ class ArrayModel(Model):
                     for item in changes[key]
                     if not capped_list.apply(item, guards.get(item.ref) if guards else None)
                 ]
-                updates.append(self._update(capped_list, found[key]))
+                try:
+                    updates.append(self._update(capped_list, found[key]))
+                except Refused:
+                    if len(keys) < len(changes):  # The other keys have been written.
+                        raise Unavailable(FILLED_MEANWHILE) from None
+                    raise
             retry = [keys[place] for place in await documents.run_upserts(self.collection, updates)]
             done = set(keys).difference(retry)
             conflicts.update(ref for key in done for ref in refused[key])
@@ -117,13 +145,14 @@ class ArrayModel(Model):
         oldest = moment - TOMBSTONE_LIFETIME // timedelta(microseconds=1)
         removed = sorted(capped_list.removed.items(), key=lambda pair: pair[1][0])[-MAX_GONE:]
         ids = [(id, *marker) for id, marker in removed if marker[0] > oldest]
-        # We round up to a whole hour, so that most writes do not change the indexes on these times.
-        hour = time_of(moment).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
+        hour = last = _next_hour(time_of(moment))
+        if self.definition.timefield and items:  # An event may lie in the future.
+            last = max(hour, _next_hour(max(item.time for item in items)))
         fields = {
             "arrayData": [capped.entry_of(item) for item in reversed(items)],
             "_gone": {"until": hour + TOMBSTONE_LIFETIME, "ids": ids} if ids else {},
             "_floor": capped_list.floor,
-            "_written": hour,
+            "_written": last,
             "_rev": (match["_rev"] or 0) + 1,
         }
         encoded = bson.encode(fields, codec_options=self.collection.codec_options)
@@ -155,6 +184,45 @@ class ArrayModel(Model):
         items = (item for capped_list in lists for item in capped_list.items.values())
         return capped.select(self.definition, items, query)
 
+    async def read_many(self, keys: Sequence[Key], limit: int) -> dict[Key, list[Item]]:
+        found = await self._load(self._keys_filter(keys))
+        return {
+            key: capped.select(
+                self.definition,
+                self._list(key, found.get(key, [])).items.values(),
+                Query(key, limit),
+            )
+            for key in keys
+        }
+
+    async def keys_of(self, owner: str) -> list[Key]:
+        definition = self.definition
+        match = self._fields_filter([(definition.pidfield, owner)])
+        at = definition.keyfields.index(definition.pidfield)
+        return [key for key in await self._load(match, definition.keyfields) if key[at] == owner]
+
+    async def forget(self, key: Key) -> None:
+        """Keep only the tombstones. `clean_up` removes the document when they have expired."""
+        kept = {name: f"${name}" for name in ("_id", *self.definition.keyfields, "_written")}
+        until = _next_hour(utc_now()) + TOMBSTONE_LIFETIME
+        rest = {
+            "_gone": {"until": until, "ids": {"$ifNull": ["$_gone.ids", []]}},
+            "_rev": {"$add": [{"$ifNull": ["$_rev", 0]}, 1]},
+            "_erased": True,
+        }
+        collection = await documents.durable(self.collection)
+        await collection.update_many(
+            self._key_filter(key) | _EMPTY, [{"$replaceWith": kept | rest}]
+        )
+
+    async def old_lists(self, keys: Sequence[Key]) -> list[OldList]:
+        lists = self._lists(await self._load(self._keys_filter(keys))).values() if keys else ()
+        return [
+            OldList(one.key, sorted(old, key=capped.by_order), one.renamed)
+            for one in lists
+            if (old := [item for item in one.items.values() if "_v" not in item.stored])
+        ]
+
     async def floor(self, key: Key) -> str:
         return self._list(key, (await self._load_keys([key]))[key]).floor
 
@@ -166,8 +234,9 @@ class ArrayModel(Model):
         return list(self._by_key(page)), page[-1]["_id"] if page else None
 
     async def clean_up(self) -> None:
-        clear_tombstones = {"$set": {"_gone": {}}, "$inc": {"_rev": 1}}
-        await self.collection.update_many({"_gone.until": {"$lt": utc_now()}}, clear_tombstones)
+        expired = {"_gone.until": {"$lt": utc_now()}}
+        await self.collection.delete_many(expired | {"_erased": True} | _EMPTY)
+        await self.collection.update_many(expired, {"$set": {"_gone": {}}, "$inc": {"_rev": 1}})
 
     def _path(self, name: str) -> str:
         return name if name in self.definition.keyfields else f"arrayData.{name}"
@@ -177,6 +246,13 @@ class ArrayModel(Model):
 
     def _key_filter(self, key: Key) -> Document:
         return self._fields_filter(key_fields(self.definition, key).items())
+
+    def _keys_filter(self, keys: Iterable[Key]) -> Document:
+        """Return a filter for the documents of these keys, whichever program wrote them."""
+        name, *others = self.definition.keyfields
+        if others:
+            return {"$or": [self._key_filter(key) for key in keys]}
+        return {name: {"$in": [form for key in keys for form in equals_text(key[0])["$in"]]}}
 
     def _containing_filter(self, lookups: Sequence[Lookup], foreign: Sequence[Lookup]) -> Document:
         """Return a filter for the documents that may contain these items.
@@ -192,7 +268,7 @@ class ArrayModel(Model):
             clauses.append(self._fields_filter([(definition.idfield, lookup.id), *owner]))
         return {"$or": clauses}
 
-    async def _load(self, match: Document, projection: Document | None = None) -> Found:
+    async def _load(self, match: Document, projection: Document | list[str] | None = None) -> Found:
         return self._by_key(
             await self.collection.find(match, projection, batch_size=10_000).to_list()
         )
@@ -202,10 +278,8 @@ class ArrayModel(Model):
         found: Found = {key: [] for key in keys}
         if found:
             found |= await self._load({"_id": {"$in": [pack(key) for key in found]}}, projection)
-        if others := [
-            self._key_filter(key) for key, capped_list in found.items() if not capped_list
-        ]:
-            found |= await self._load({"$or": others})
+        if others := [key for key, stored in found.items() if not stored]:
+            found |= await self._load(self._keys_filter(others))
         return found
 
     def _by_key(self, page: Iterable[Document]) -> Found:
@@ -223,31 +297,46 @@ class ArrayModel(Model):
         return {key: self._list(key, duplicates) for key, duplicates in found.items()}
 
     def _list(self, key: Key, found: list[Document]) -> CappedList:
-        capped_list = CappedList(key)
+        capped_list, foreign = CappedList(key), []
         for document in reversed(found):
             for entry in document.get("arrayData") or ():
-                own = "_v" in entry
-                item = (
-                    capped.own_item(entry, key, entry["_ts"])
-                    if own
-                    else self._foreign_item(entry, key)
-                )
-                capped_list.items[item.id] = item
+                if "_v" in entry:
+                    item = capped.own_item(entry, key, entry["_ts"])
+                    capped_list.items[item.id] = item
+                # After a merge of documents was interrupted, two of them have the same entries.
+                elif len(found) == 1 or "_id" not in entry or entry not in foreign:
+                    foreign.append(entry)
             capped_list.removed |= {
                 id: marker for id, *marker in document.get("_gone", {}).get("ids", ())
             }
-            capped_list.floor = document.get("_floor", "")
+            capped_list.floor = upgraded_order(document.get("_floor", ""))
+        for number, entry in reversed(list(enumerate(foreign))):
+            spare_id = str(entry.get("_id"))
+            if not isinstance(entry.get("_id"), ObjectId) or spare_id in capped_list.items:
+                spare_id += f"~{number}"
+            capped_list.add_foreign(self._foreign_item(entry, key), spare_id)
         return capped_list
 
     def _foreign_item(self, entry: Document, key: Key) -> Item:
         """Read an entry that has no version. Its `_ts` is a date, seconds or milliseconds."""
-        id, time = entry.get("_id"), entry.get("_ts")
-        if isinstance(time, int | float):
-            time = EPOCH + timedelta(seconds=time if time < 1e11 else time / 1000)
-        elif not isinstance(time, datetime):
+        id, time = entry.get("_id"), time_from(entry.get("_ts"))
+        if time is None:
             time = id.generation_time.replace(tzinfo=None) if isinstance(id, ObjectId) else EPOCH
         # The leading digit sorts it below every item that we write.
         order = "0" + order_of(time, str(id))
         item = capped.foreign_item(self.definition, entry, key, id=str(id), order=order, time=time)
         item.stored = entry
         return item
+
+
+def _by_item_key(items: Iterable[Item]) -> dict[Key, list[Item]]:
+    changes: dict[Key, list[Item]] = defaultdict(list)
+    for item in items:
+        if item.key is not None:
+            changes[item.key].append(item)
+    return changes
+
+
+def _next_hour(time: datetime) -> datetime:
+    """We round times up, so that most writes do not change the indexes on them."""
+    return min(time, _LAST_HOUR).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)

@@ -22,7 +22,17 @@ from pcdc_plugins.history.definitions.items import (
     key_fields,
     time_of,
 )
-from pcdc_plugins.history.definitions.values import Record, order_of, text_of, typed_value, unpack
+from pcdc_plugins.history.definitions.values import (
+    Record,
+    order_of,
+    pack,
+    sort_order,
+    text_of,
+    time_from,
+    typed_value,
+    unpack,
+    upgraded_order,
+)
 from pcdc_plugins.history.storage.models.base import Query
 
 by_order = attrgetter("order")
@@ -35,6 +45,14 @@ class CappedList:
     removed: dict[str, Any] = field(default_factory=dict)
     """Maps the id of each removed item to its version and State, so that late writes lose."""
     floor: str = ""
+    renamed: int = 0
+
+    def add_foreign(self, item: Item, spare_id: str) -> None:
+        """Add a foreign item. Such items may repeat an id, and none may hide another."""
+        if item.id in self.items or item.id in self.removed:
+            item.id = spare_id
+            self.renamed += 1
+        self.items[item.id] = item
 
     def known(self, id: str, owner: str) -> Item | None:
         if id not in self.removed:
@@ -74,8 +92,8 @@ def _unexpired(definition: Definition, items: Iterable[Item]) -> list[Item]:
 def select(definition: Definition, items: Iterable[Item], query: Query) -> list[Item]:
     chosen = [
         item
-        for item in _unexpired(definition, items)
-        if item.order > query.above and (not query.below or item.order < query.below)
+        for item in (items if query.with_expired else _unexpired(definition, items))
+        if item.order >= query.above and (not query.below or item.order < query.below)
     ]
     for name, text in query.where.items():
         chosen = [item for item in chosen if text_of(item.fields.get(name)) == text]
@@ -99,7 +117,8 @@ def own_item(entry: Record, key: Key, time: datetime) -> Item:
     ref = entry["_id"]
     # This runs very often, so we avoid `unpack` for a simple ref.
     id, owner = (ref, "") if ref.isalnum() else id_and_owner(unpack(ref))
-    return Item(id, owner, entry["_v"], State.LISTED, time, key, entry["_o"], entry, None, entry)
+    order = entry["_o"] if entry["_o"] > "c" else upgraded_order(entry["_o"])
+    return Item(id, owner, entry["_v"], State.LISTED, time, key, order, entry, None, entry)
 
 
 def needs_full_search(definition: Definition, lookup: Lookup) -> bool:
@@ -117,7 +136,9 @@ def foreign_item(
     named = key_fields(definition, key)
     fields = entry | {name: typed_value(text) for name, text in named.items() if name not in entry}
     id = text_of(fields.get(definition.idfield)) or id
-    owner = named.get(definition.pidfield, "")
+    owner = pack(key) if definition.each else named.get(definition.pidfield, "")
     if definition.sortfield:
-        order = order_of(fields.get(definition.sortfield), typed_value(id))
+        order = sort_order(fields.get(definition.sortfield)) + order_of(typed_value(id))
+    if definition.timefield:
+        time = time_from(fields.get(definition.timefield)) or time
     return Item(id, owner, 0, State.LISTED, time, key, order + owner, fields)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from bson import ObjectId
-from pymongo import InsertOne, UpdateOne
+from pymongo import InsertOne, UpdateOne, WriteConcern
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import BulkWriteError, OperationFailure
 
@@ -20,6 +20,23 @@ Upsert = UpdateOne | InsertOne[Document]
 _DUPLICATE_KEY = 11000
 _NAMESPACE_EXISTS = 48
 _INDEX_EXISTS = {85, 86}  # The index exists under another name, or with other options.
+
+
+async def durable(collection: Collection) -> Collection:
+    """Return the collection with a write concern that survives a failover, unless its URL sets one.
+
+    A replica set with an arbiter does not wait for a majority by default. We do not ask a
+    standalone server for one, because MongoDB 8.0 then answers before its journal is written.
+    """
+    concern, client = collection.write_concern.document, collection.database.client
+    if "w" in concern:
+        return collection
+    while not (servers := client.topology_description.known_servers):
+        await client.admin.command("ping")
+    if servers[0].server_type_name == "Standalone":
+        return collection
+    majority = WriteConcern("majority", concern.get("wtimeout"), concern.get("j"))
+    return collection.with_options(write_concern=majority)
 
 
 async def create(collection: Collection) -> None:
@@ -76,7 +93,7 @@ async def run_upserts(collection: Collection, operations: Sequence[Upsert]) -> l
     """
     try:
         if operations:
-            await collection.bulk_write(operations, ordered=False)
+            await (await durable(collection)).bulk_write(operations, ordered=False)
     except BulkWriteError as error:
         failures = error.details["writeErrors"]
         if error.details["writeConcernErrors"] or any(

@@ -1,5 +1,6 @@
 """`mysqlmodel` stores one row for each item in its own table. A tombstone has no `list_key`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,12 +18,13 @@ from pcdc_plugins.history.definitions.items import (
     ago,
     expiry,
     id_and_owner,
+    version_at,
 )
-from pcdc_plugins.history.definitions.values import pack, to_json, unpack
-from pcdc_plugins.history.storage.models.base import Guards, Model, Query
+from pcdc_plugins.history.definitions.values import pack, to_json, unpack, upgraded_order
+from pcdc_plugins.history.storage.models.base import Guards, Model, Query, by_key, owned_keys
 
 # The columns are binary. A collation would treat `bob` and `Bob` as equal, and the JSON type would
-# reorder fields.
+# reorder fields. `written_at` is the time from which expiry counts.
 _CREATE = """
 CREATE TABLE IF NOT EXISTS {table} (
   ref VARBINARY(1600) PRIMARY KEY,
@@ -104,20 +106,50 @@ class MySQLModel(Model):
         return {item.ref: item for item in map(_item, await self.pool.query(sql))}
 
     async def read(self, query: Query) -> list[Item]:
+        return [_item(row) for row in await self.pool.query(self._select(query))]
+
+    async def read_many(self, keys: Sequence[Key], limit: int) -> dict[Key, list[Item]]:
+        sql = " UNION ALL ".join(f"({self._select(Query(key, limit))})" for key in keys)
+        return by_key(keys, map(_item, await self.pool.query(sql)))
+
+    def _select(self, query: Query) -> Sql:
         assert query.key, "a mysqlmodel has no further indexes"
-        sql = self._sql(
+        return self._sql(
             "SELECT {columns} FROM {table} FORCE INDEX (by_list) WHERE list_key = {key}"
-            " AND list_order > {above} AND list_order < {below} AND written_at >= {oldest}"
+            " AND list_order >= {above} AND list_order < {below} AND written_at >= {oldest}"
             " ORDER BY list_order {direction} LIMIT {skip}, {limit}",
             key=pack(query.key).encode(),
             above=query.above.encode(),
             below=query.below.encode() or b"\xff",
-            oldest=expiry(self.definition.keepday),
+            oldest=expiry(0 if query.with_expired else self.definition.keepday),
             direction=Sql("ASC" if query.ascending else "DESC"),
             skip=query.skip,
             limit=query.limit,
         )
-        return [_item(row) for row in await self.pool.query(sql)]
+
+    async def keys_of(self, owner: str) -> list[Key]:
+        text = re.sub(r"[%_!]", r"!\g<0>", pack([owner]))
+        names, pidfield = self.definition.keyfields, self.definition.pidfield
+        pattern = ":".join(text if name == pidfield else "%" for name in names)
+        sql = "SELECT DISTINCT list_key FROM {table} WHERE list_key LIKE {pattern} ESCAPE '!'"
+        rows = await self.pool.query(self._sql(sql, pattern=pattern.encode()))
+        return owned_keys(self.definition, owner, (key.decode() for (key,) in rows))
+
+    async def upgrade_orders(self) -> None:
+        select = (
+            "SELECT ref, list_order FROM {table} WHERE ref > {after}"
+            " AND list_order >= 'b-' AND list_order < 'b:' ORDER BY ref LIMIT 500"
+        )
+        update = "UPDATE {table} SET list_order = {new} WHERE ref = {ref} AND list_order = {old}"
+        after = b""
+        while rows := await self.pool.query(self._sql(select, after=after)):
+            updates = [
+                self._sql(update, new=new, ref=ref, old=old)
+                for ref, old in rows
+                if (new := upgraded_order(old.decode()).encode()) != old
+            ]
+            await self._transact(";".join(["BEGIN", *updates, "COMMIT"]))
+            after = rows[-1][0]
 
     async def keys(self, cursor: Any) -> tuple[list[Key], Any]:
         rest = Sql("IS NOT NULL") if cursor is None else render("> {key}", key=cursor.encode())
@@ -126,21 +158,22 @@ class MySQLModel(Model):
         return [unpack(key) for key in keys], keys[-1] if keys else None
 
     async def clean_up(self) -> None:
-        await self._remove(Sql("list_key IS NULL"))
+        old = ago(TOMBSTONE_LIFETIME)
+        await self._remove(render("list_key IS NULL AND written_at < {old}", old=old))
         if days := self.definition.keepday:
-            await self._remove(render("written_at < {oldest}", oldest=expiry(days)))
+            await self._remove(render("written_at < {t}", t=expiry(days) - TOMBSTONE_LIFETIME))
         if keep := 2 * self.definition.maxlength:
             sql = "SELECT list_key FROM {table} GROUP BY 1 HAVING COUNT(list_key) > {keep}"
             for (key,) in await self.pool.query(self._sql(sql, keep=keep)):
                 for last in await self.read(Query(unpack(key.decode()), limit=1, skip=keep - 1)):
-                    surplus = "list_key = {key} AND list_order < {last}"
-                    await self._remove(render(surplus, key=key, last=last.order.encode()))
+                    surplus = "list_key = {key} AND list_order < {last} AND version < {old}"
+                    await self._remove(
+                        render(surplus, key=key, last=last.order.encode(), old=version_at(old))
+                    )
 
     async def _remove(self, condition: Sql) -> None:
-        sql = "BEGIN; DELETE FROM {table} WHERE {rows} AND written_at < {old} LIMIT 5000; COMMIT"
-        while any(
-            await self._transact(self._sql(sql, rows=condition, old=ago(TOMBSTONE_LIFETIME)))
-        ):
+        sql = "BEGIN; DELETE FROM {table} WHERE {rows} LIMIT 5000; COMMIT"
+        while any(await self._transact(self._sql(sql, rows=condition))):
             pass
 
 
