@@ -2,10 +2,17 @@
 
 import asyncio
 import json
+import os
 import random
+import re
 import subprocess
+from pathlib import Path
 
+import pytest
+
+from pcdc_async.sandbox import free_port
 from tests.support.daemon import BIN
+from tests.support.waiting import eventually
 
 GAMES = """
 CREATE TABLE games (
@@ -76,5 +83,37 @@ def test_the_demo():
         [BIN / "pcdc-history", "demo"], capture_output=True, text=True, timeout=200
     )
     assert done.returncode == 0, done.stderr
-    last = [line for line in done.stdout.splitlines() if "->" in line][-1]
-    assert last.index("game 5") < last.index("game 2") < last.index("game 1")
+    lists = [line.partition("->")[2].strip() for line in done.stdout.splitlines() if "->" in line]
+    assert [re.findall(r"match (\d)", line) for line in lists[:3]] == [
+        ["4", "3", "2", "1"],
+        ["3", "2", "1"],
+        ["4"],
+    ]
+    assert lists[-2].count("favourite") == 1 and "match 1" not in lists[-2]
+    assert '"shared_records": 4' in done.stdout and lists[-1] == "nothing"
+
+
+@pytest.mark.slow
+async def test_the_commands_of_the_guide(rig, mongo):
+    text = (Path(__file__).parents[2] / "docs/history.md").read_text()
+    text = text.replace("8080", str(free_port())).replace(
+        "27017/history", f"{mongo.port}/{rig.name}"
+    )
+    blocks = {
+        kind: re.findall(f"```{kind}\n(.*?)```", text, re.S) for kind in ("toml", "json", "sh")
+    }
+    rig.config.write_text(blocks["toml"][0])
+    (rig.directory / "matches.json").write_text(blocks["json"][0])
+    await rig.run("define", "matches.json")
+    server = rig.spawn("serve")
+    await eventually(lambda: '"ready"' in server.stderr)
+    script = "".join(blocks["sh"][1:]).replace(
+        "curl -sS", "curl -sS --fail-with-body --noproxy '*'"
+    )
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    answers = [json.loads(line) for line in done.stdout.splitlines() if line]
+    assert answers[1]["items"] == answers[2]["items"] == answers[5]["lists"][0]["items"] != []
+    assert answers[3]["groups"][0]["mean"] == 1
+    assert answers[-2]["items"][0]["values"]["fav"] and answers[-1]["shared_records"] == 1

@@ -1,49 +1,56 @@
-"""`pcdc-history demo` writes games to MySQL, and shows them arriving in a list over HTTP."""
+"""`pcdc-history demo` writes five-a-side matches to MySQL, and asks for them over HTTP."""
 
-import asyncio
 import contextlib
 import json
-import random
+import secrets
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import aiohttp
 
 from pcdc_async import SetupError
 from pcdc_async.sandbox import MySQLServer, free_port
-from pcdc_async.toolkit import MySQLSettings, Pool, render
+from pcdc_async.toolkit import MySQLSettings, Pool
+from pcdc_plugins.history.cli.demo_game import Game
 from pcdc_plugins.history.servers import MongoServer
 
 _TABLE = """
-CREATE DATABASE arcade;
-CREATE TABLE arcade.games (
+CREATE DATABASE game;
+CREATE TABLE game.matches (
   id BIGINT PRIMARY KEY AUTO_INCREMENT,
-  pid INT NOT NULL,
-  place INT NOT NULL,
-  score INT NOT NULL,
+  played DATETIME NOT NULL,
+  mode VARCHAR(10) NOT NULL,
+  winner VARCHAR(10) NOT NULL,
+  players JSON NOT NULL,
   updated_at DATETIME(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6) ON UPDATE CURRENT_TIMESTAMP(6),
   KEY (updated_at)
 )"""
 
-_WINS = {
+_MATCHES = {
     "hid": 1,
-    "name": "wins",
+    "name": "matches",
     "type": "mongosinglemodel",
+    "each": "players",
     "keyfields": ["pid"],
-    "valuefields": ["score"],
-    "whitelist": [{"key": "place", "values": [1]}],
-    "maxlength": 3,
-    "entity": True,
+    "pidfield": "pid",
+    "transform": {"won": "team == winner"},
+    "valuefields": ["played", "mode", "goals", "won"],
+    "sortfield": "played",
+    "maxlength": 20,
+    "timefield": "played",
+    "keepday": 90,
+    "client_fields": ["fav"],
+    "readable_by": "clients",
 }
 
 _HISTORY_TOML = """
 listen = "127.0.0.1:{port}"
 mongo_url = "{mongo}"
 service_token = "{token}"
+client_secret = "{secret}"
 """
 
 _PCDC_TOML = """
@@ -51,13 +58,11 @@ poll_interval = 0.1
 [mysql]
 url = "{mysql}"
 [[capture]]
-table = "games"
+table = "matches"
 clock_skew = 0
 handler = "history"
-options = {{ config = "history.toml", hids = ["wins"] }}
+options = {{ config = "history.toml", hids = ["matches"] }}
 """
-
-_LATEST_WINS = "SELECT id FROM arcade.games WHERE pid = 7 AND place = 1 ORDER BY id DESC LIMIT 3"
 
 
 async def demo() -> int:
@@ -65,51 +70,28 @@ async def demo() -> int:
     async with contextlib.AsyncExitStack() as stack:
         mysql, mongo = stack.enter_context(MySQLServer()), stack.enter_context(MongoServer())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pcdc-")))
-        pool = Pool(MySQLSettings.model_validate({"url": mysql.url("arcade")}), size=1)
+        pool = Pool(MySQLSettings.model_validate({"url": mysql.url("game")}), size=1)
         stack.callback(pool.close)
         await pool.query(_TABLE)
 
-        port, token = free_port(), random.SystemRandom().randbytes(16).hex()
-        settings = _HISTORY_TOML.format(port=port, mongo=mongo.url(), token=token)
+        port, token, secret = free_port(), secrets.token_hex(), secrets.token_hex()
+        settings = _HISTORY_TOML.format(port=port, mongo=mongo.url(), token=token, secret=secret)
         (folder / "history.toml").write_text(settings)
-        (folder / "pcdc.toml").write_text(_PCDC_TOML.format(mysql=mysql.url("arcade")))
-        (folder / "wins.json").write_text(json.dumps(_WINS))
-        print(f"\nOne definition, each player's last 3 wins:\n  {json.dumps(_WINS)}\n")
-        with _running(folder, "pcdc-history", "define", "wins.json") as define:
+        (folder / "pcdc.toml").write_text(_PCDC_TOML.format(mysql=mysql.url("game")))
+        (folder / "matches.json").write_text(json.dumps(_MATCHES))
+        print(f"\nOne definition, each player's last 20 matches:\n  {json.dumps(_MATCHES)}\n")
+        with _running(folder, "pcdc-history", "define", "matches.json") as define:
             define.wait()
         stack.enter_context(_running(folder, "pcdc-history", "serve"))
         stack.enter_context(_running(folder, "pcdc-async", "--config", "pcdc.toml"))
 
-        headers = {"Authorization": f"Bearer {token}"}
-        http = aiohttp.ClientSession(f"http://127.0.0.1:{port}", headers=headers)
+        http = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{port}"))
         try:
-            await _play(pool, await stack.enter_async_context(http))
+            await Game(pool, http, token, secret).play()
         except TimeoutError:
             log = (folder / "log").read_text()
             raise SetupError(f"the list did not follow the table. The log:\n{log}") from None
     return 0
-
-
-async def _play(pool: Pool, http: aiohttp.ClientSession) -> None:
-    async def get(path: str) -> Any:
-        async with http.get(f"/v1/history/wins{path}", raise_for_status=True) as response:
-            return await response.json()
-
-    insert = "INSERT INTO games (pid, place, score) VALUES (7, {place}, {score})"
-    steps = [render(insert, place=p, score=random.randrange(100, 999)) for p in (1, 1, 2, 1, 1)]
-    for sql in *steps, "UPDATE games SET place = 2 WHERE id = 4":
-        await pool.query(f"USE arcade; {sql}")
-        wanted = [str(id) for (id,) in await pool.query(_LATEST_WINS)]
-        items = None
-        async with asyncio.timeout(60):
-            while items is None or [item["id"] for item in items] != wanted:
-                await asyncio.sleep(0.3)
-                with contextlib.suppress(aiohttp.ClientError):  # The server may still be starting.
-                    items = (await get("?pid=7"))["items"]
-        shown = ", ".join(f"game {item['id']} ({item['values']['score']})" for item in items)
-        print(f"MySQL  {sql}\nHTTP   GET /v1/history/wins?pid=7  ->  {shown}\n", flush=True)
-    for path in "/records/5", "/summary?pid=7&field=score":
-        print(f"HTTP   GET /v1/history/wins{path}\n       {json.dumps(await get(path))}")
 
 
 @contextlib.contextmanager
