@@ -1,5 +1,6 @@
-"""The history store's figures: python -m tests.benchmarks.history [batches] [http] [scale] [shadow]
+"""The history store's figures: python -m tests.benchmarks.history [PART ...]
 
+The parts are batches, http, reads, fan_out, scale and shadow.
 Lists have a maxlength of 20 and are full when timing starts. There are 30 writes to a read.
 """
 
@@ -23,14 +24,17 @@ from pcdc_async import Column
 from pcdc_plugins.history.servers import MongoServer
 from pcdc_plugins.history.storage.models import single
 from pcdc_plugins.history.storage.models.base import Query
+from pcdc_plugins.history.storage.reader import Selection
 from tests.benchmarks.history_load import (
     KEYS,
     WRITES_TO_A_READ,
     Connection,
     game,
     latency,
+    match,
     mixed_load,
     percentiles,
+    steady_load,
 )
 from tests.history.rig import Rig
 from tests.support.valkey import ValkeyServer
@@ -38,6 +42,8 @@ from tests.support.valkey import ValkeyServer
 LIST = {"valuefields": ["mpid", "at"], "maxlength": 20}
 MODELS = {1: "mongosinglemodel", 2: "mongoarraymodel"}
 BATCH, WORKERS = 500, 4
+MATCHES = {"each": "players", "pidfield": "pid", "valuefields": ["mode", "goals"], "maxlength": 20}
+MONGODB = "7.0"  # conda-forge's builds of MongoDB 8 are debug builds.
 
 
 async def fill(rig):
@@ -97,7 +103,7 @@ async def batches(rig):
                 await storage.clean_up()
 
         def read(pid):
-            return storage.read(Query((str(pid),), limit=20))
+            return storage.reader.read(Selection(Query((str(pid),), limit=20)))
 
         await trim()
         feed = partial(await rig.feed(hid), columns=[Column(name, "int") for name in game()])
@@ -131,12 +137,56 @@ async def http(rig):
             print(f"    write {latency(writes)}; read {latency(reads)}")
 
 
+async def reads(rig):
+    await fill(rig)
+    ports = [(await rig.serve()).port for _ in range(2)]
+
+    def friends(hid):
+        keys = [{"pid": pid} for pid in random.sample(range(KEYS), 50)]
+        return "POST", f"{hid}/query", json.dumps({"keys": keys, "limit": 5}).encode()
+
+    def own(hid):
+        return "GET", f"{hid}?pid={random.randrange(KEYS)}"
+
+    print("Only reads, two processes")
+    for hid, type in MODELS.items():
+        for name, request in ("a list of 20", own), ("5 each of 50 friends", friends):
+            rate, _ = await steady_load(ports, partial(request, hid), 6, connections=32)
+            _, alone = await steady_load(ports, partial(request, hid), 3, connections=1)
+            print(f"  {type}, {name}: {rate:,.0f} a second; one caller {latency(alone)}")
+
+
+async def fan_out(rig):
+    """Each match has ten players, and is also stored whole."""
+
+    def post(hid):
+        row = match()
+        return "POST", f"{hid}/records", json.dumps({"id": row["id"], "record": row}).encode()
+
+    for hid, type in MODELS.items():
+        await rig.define(MATCHES, hid=hid, type=type)
+    ports = [(await rig.serve()).port for _ in range(2)]
+    print(f"Matches of ten players: over HTTP, and captured in batches of {BATCH}")
+    for hid, type in MODELS.items():
+        for _ in range(2 * KEYS // 1000):  # This fills the lists.
+            rows = [match() for _ in range(1000)]
+            await rig.api.ok("POST", f"{hid}/records", [{"id": r["id"], "record": r} for r in rows])
+        rate, _ = await steady_load(ports, partial(post, hid), 8, connections=256)
+        _, alone = await steady_load(ports, partial(post, hid), 3, connections=1)
+        feed, count, start = await rig.feed(hid), 0, time.monotonic()
+        while time.monotonic() < start + 6:
+            await asyncio.gather(*(feed([match() for _ in range(BATCH)]) for _ in range(WORKERS)))
+            count += BATCH * WORKERS
+        print(f"  {type}: {rate * 60:,.0f} a minute over HTTP; one caller {latency(alone)}")
+        print(f"    captured: {count / (time.monotonic() - start):,.0f} a second")
+
+
 async def scale(rig):
     await fill(rig)
     server = await rig.serve()
     connection = await Connection.to(server.port)
 
-    async def reads(hid, blocks):
+    async def times(hid, blocks):
         seconds = []
         for _ in range(3500):
             block, pid = random.randrange(blocks), random.randrange(KEYS)
@@ -164,17 +214,17 @@ async def scale(rig):
         return stats["storageSize"] + stats["totalIndexSize"]
 
     print("Reading a random key's 20 items over HTTP, one connection (target: flat)")
-    small = {hid: await reads(hid, 1) for hid in MODELS}
+    small = {hid: await times(hid, 1) for hid in MODELS}
     for hid, type in MODELS.items():
         size = await asyncio.to_thread(grow, hid)
-        large = await reads(hid, 50)
+        large = await times(hid, 50)
         ratio = percentiles(large)[0] / percentiles(small[hid])[0]
         print(f"  {type}, 100,000 items: {latency(small[hid])}")
         print(f"  {type}, 5,000,000 items: {latency(large)}; p50 {ratio:.2f}x; {size / 1e6:.0f} MB")
 
 
 async def shadow(rig):
-    with ValkeyServer() as valkey, MongoServer() as new:
+    with ValkeyServer() as valkey, MongoServer(version=MONGODB) as new:
         rig.configure(clusters={"new": new.url()}, timeout=3, shadow_timeout=5)
         await rig.define(LIST, rig.on_redis(valkey), hid=1)
         await rig.define(LIST, hid=2, mongoCluster="new")
@@ -194,11 +244,11 @@ async def shadow(rig):
             print(f"  {name:<8} {latency(writes + reads)}; {p99 / healthy:.2f}x; {memory:.0f} MiB")
 
 
-PARTS = {part.__name__: part for part in (batches, http, scale, shadow)}
+PARTS = {part.__name__: part for part in (batches, http, reads, fan_out, scale, shadow)}
 
 
 async def _run(part):
-    with MongoServer() as mongo, tempfile.TemporaryDirectory() as folder:
+    with MongoServer(version=MONGODB) as mongo, tempfile.TemporaryDirectory() as folder:
         async with Rig(mongo, Path(folder)) as rig:
             await part(rig)
 

@@ -20,6 +20,11 @@ def game(keys=KEYS):
     return {"id": id, "pid": random.randrange(keys), "mpid": id % 7, "at": 1_800_000_000 + id}
 
 
+def match():
+    players = [{"pid": pid, "goals": pid % 3} for pid in random.sample(range(KEYS), 10)]
+    return {"id": next(_ids), "mode": "cup", "players": players}
+
+
 def percentiles(seconds):
     """p50 and p99, in milliseconds."""
     cuts = statistics.quantiles(seconds, n=100)
@@ -47,6 +52,21 @@ class Connection:
         reply = await self.reader.readexactly(length)
         assert head.startswith(b"HTTP/1.1 20"), reply
         return time.perf_counter() - start, reply
+
+
+async def steady_load(ports, request, seconds, *, connections):
+    """Requests a second, and their times. `request()` gives the arguments of `Connection.call`."""
+    times = []
+
+    async def caller(port):
+        connection = await Connection.to(port)
+        while time.monotonic() < start + seconds:
+            times.append((await connection.call(*request()))[0])
+        connection.writer.close()
+
+    start = time.monotonic()
+    await asyncio.gather(*(caller(ports[n % len(ports)]) for n in range(connections)))
+    return len(times) / (time.monotonic() - start), times
 
 
 async def mixed_load(ports, hid, seconds, *, connections, records=1, rate=None):
