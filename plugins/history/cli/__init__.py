@@ -14,6 +14,10 @@ from pcdc_plugins.history.errors import Refused, Unavailable
 EXIT_SETUP = 78
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def _parser() -> argparse.ArgumentParser:
     config = argparse.ArgumentParser(add_help=False)
     config.add_argument(
@@ -33,6 +37,21 @@ def _parser() -> argparse.ArgumentParser:
     define.add_argument("file", type=Path, metavar="FILE.json")
     command("list", "show the definitions").add_argument("--json", action="store_true")
     command("remove", "forget a definition, and leave its data").add_argument("hid")
+    load = command("import", "add the records of a file of JSON lines or CSV to a list")
+    load.add_argument("hid", metavar="HID")
+    load.add_argument("file", type=Path, metavar="FILE")
+    load.add_argument(
+        "--format",
+        help="json, csv, dsbulk, cqlsh, cqlsh-old, mysql or mysql-quoted; default: detected",
+    )
+    for option, text in {
+        "--columns": "the columns of a file that has no header",
+        "--id": "the column or columns that identify a record; default: id",
+        "--text": "columns whose cells stay text",
+    }.items():
+        load.add_argument(
+            option, type=_names, action="extend", default=[], metavar="NAME,...", help=text
+        )
     serve = command("serve", "answer HTTP requests")
     serve.add_argument("--role", choices=["broker", "recorder"], help="only read, or only write")
     run = command("double-run", "move a live list to another model or cluster")

@@ -12,6 +12,9 @@ from pcdc_plugins.history.definitions.definition import Definition
 from pcdc_plugins.history.definitions.values import to_json
 from pcdc_plugins.history.double_run import status
 from pcdc_plugins.history.double_run.steps import DoubleRun
+from pcdc_plugins.history.importing.run import import_file
+from pcdc_plugins.history.importing.source import Options
+from pcdc_plugins.history.live.store import Store
 from pcdc_plugins.history.settings import Settings
 from pcdc_plugins.history.storage.catalog import Catalog, entry_of
 from pcdc_plugins.history.storage.clusters import Clusters, database_errors
@@ -34,6 +37,8 @@ async def run(arguments: Namespace) -> int:
 
         await serve(settings, arguments.role)
         return 0
+    if arguments.command == "import":
+        return await _import(settings, arguments)
     clusters = Clusters(settings)
     try:
         return await _COMMANDS[arguments.command](Catalog(clusters), arguments)
@@ -124,6 +129,12 @@ async def _list(catalog: Catalog, arguments: Namespace) -> int:
 async def _remove(catalog: Catalog, arguments: Namespace) -> int:
     print(f"removed list {await catalog.remove(arguments.hid)}; its data is left where it is")
     return 0
+
+
+async def _import(settings: Settings, arguments: Namespace) -> int:
+    options = Options(arguments.format, arguments.columns, arguments.id, arguments.text)
+    async with Store(settings) as store:
+        return 1 if await import_file(store, arguments.hid, arguments.file, options) else 0
 
 
 async def _double_run(catalog: Catalog, arguments: Namespace) -> int:
