@@ -136,7 +136,7 @@ async def test_an_edit_after_the_entity_has_expired_keeps_derived_fields(rig, mo
     transform = {"hero": "hero[0]", "club": "team.club"}
     api = await rig.define(model, transform=transform, valuefields=[*transform, "fav"], entity=True)
     await api.add(1, pid=1, hero=["ann", "bob"], team={"club": "reds"}, moves=[1])
-    rig.mongo.history_1_records.delete_many({})
+    await rig.store.lists[1].storage.entities.database.history_1_records.delete_many({})
     for patch in {"fav": 1}, {"fav": 2}, {"team": {"coach": "eve"}}, {"fav": 3}:
         await api.ok("PATCH", "1/records/1", patch)
     assert await api.values(pid=1) == [("1", {"hero": "ann", "club": "reds", "fav": 3})]

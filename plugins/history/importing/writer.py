@@ -15,9 +15,6 @@ from pcdc_plugins.history.definitions.items import (
 from pcdc_plugins.history.definitions.values import Record, order_of, typed_value
 from pcdc_plugins.history.ingest.recorder import Recorder
 from pcdc_plugins.history.live.live_list import LiveList
-from pcdc_plugins.history.storage.clusters import database_errors
-from pcdc_plugins.history.storage.models import documents
-from pcdc_plugins.history.storage.models.array import ArrayModel
 from pcdc_plugins.history.supervisor import Supervisor
 
 
@@ -51,15 +48,10 @@ class Writer:
         """Any stored state stays, even a tombstone, and any later captured write wins.
 
         A capture writes no version older than MAX_WRITE_AGE, and ours is twice as old. Version 0
-        would put a daily entity into the collection of a day that has expired.
+        would stand for an item that another program wrote.
         """
         storage, version = self._live.storage, version_at(ago(TOMBSTONE_LIFETIME))
         stored = await storage.find([item.lookup for item in items])
-        if isinstance(storage.model, ArrayModel):  # Its `find` does not look at hard deletes.
-            with database_errors():
-                stored |= await documents.find(
-                    storage.model.deleted, {i.ref for i in items} - {*stored}
-                )
         new = {
             item.ref: structs.replace(item, version=version)
             for item in reversed(items)  # Of several lines with one id, the first counts.

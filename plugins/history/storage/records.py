@@ -58,9 +58,7 @@ class Records:
         changes = defaultdict(list)
         for item in items:
             state = documents.state_of(item, whole=True)
-            # An event's time can move back, or lie in the future, so it does not choose the day.
-            written = time_of(item.version) if self.definition.timefield else item.time
-            changes[self._name(written)].append((item.ref, {"s": state}))
+            changes[self._name(self._day_of(item))].append((item.ref, {"s": state}))
         conflicts = set()
         for name, batch in changes.items():
             await self._ensure_collection(name)
@@ -111,6 +109,12 @@ class Records:
             for name in await self._existing():
                 if name < self._name(expiry(self.days) - TOMBSTONE_LIFETIME):
                     await self.database.drop_collection(name)
+
+    def _day_of(self, item: Item) -> datetime:
+        """An event's time can move back, or lie in the future, so the write chooses the day."""
+        if not self.definition.timefield:
+            return item.time
+        return time_of(item.version) if item.version else min(item.time, utc_now())
 
     def _owned_by(self, owner: str) -> Document:
         return {self._owner_path: documents.equals_text(owner)}

@@ -19,6 +19,7 @@ from pcdc_plugins.history.definitions.items import (
     Lookup,
     State,
     key_fields,
+    newest,
     now,
     time_of,
     utc_now,
@@ -74,11 +75,12 @@ class ArrayModel(Model):
     async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
         conflicts = await self._rewrite(_by_item_key(items), guards)
         # A delete without a key can race with an insert. Each of them writes first and then looks
-        # for the other, so at least one of them sees both.
+        # for the other, so at least one of them sees both. A guarded write has looked with `find`,
+        # and does not run beside a capture, which is what deletes without a key.
         deletes = [item for item in items if item.key is None]
         tombstones = [(item.ref, {"s": documents.state_of(item, whole=False)}) for item in deletes]
         await documents.upsert_newest(self.deleted, tombstones, {})
-        earlier = await documents.find(self.deleted, (item.ref for item in items))
+        earlier = await documents.find(self.deleted, [i.ref for i in items if i.ref not in guards])
         if earlier:
             lookups = [Lookup(item.id, item.owner) for item in earlier.values()]
             containing = self._lists(await self._load(self._containing_filter(lookups, lookups)))
@@ -164,17 +166,19 @@ class ArrayModel(Model):
         foreign = [
             lookup for lookup in lookups if capped.needs_full_search(self.definition, lookup)
         ]
-        by_key, by_id = await asyncio.gather(
+        by_key, by_id, deleted = await asyncio.gather(
             # This query finds tombstones and foreign items. The next one finds the items that we
             # wrote.
             self._load_keys({lookup.key for lookup in lookups if lookup.key}, {"arrayData": 0}),
             self._load(self._containing_filter(lookups, foreign)),
+            documents.find(self.deleted, [lookup.ref for lookup in lookups]),
         )
         lists = self._lists(by_key | by_id)
         found = {item.ref: item for key in by_id for item in lists[key].items.values()}
         for lookup in lookups:
             if lookup.key and (item := lists[lookup.key].known(lookup.id, lookup.owner)):
                 found.setdefault(item.ref, item)
+        found = newest([*deleted.values(), *found.values()])
         return {lookup.ref: found[lookup.ref] for lookup in lookups if lookup.ref in found}
 
     async def read(self, query: Query) -> list[Item]:

@@ -1,6 +1,6 @@
 """Helpers for MongoDB collections, and for the layout with one document for each item."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -150,6 +150,8 @@ def _upsert(ref: str, fields: Document, guard: int | None) -> Upsert:
     return UpdateOne(match, {"$max": fields}, upsert=True)
 
 
-async def find(collection: Collection, refs: Iterable[str]) -> dict[str, Item]:
-    found = collection.find({"_id": {"$in": list(refs)}}, batch_size=10_000)
+async def find(collection: Collection, refs: Sequence[str]) -> dict[str, Item]:
+    if not refs:
+        return {}
+    found = collection.find({"_id": {"$in": refs}}, batch_size=10_000)
     return {document["_id"]: item_of(document) for document in await found.to_list()}

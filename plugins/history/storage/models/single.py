@@ -55,7 +55,7 @@ class SingleModel(Model):
         return change
 
     async def find(self, lookups: Sequence[Lookup]) -> dict[str, Item]:
-        return await documents.find(self.collection, (lookup.ref for lookup in lookups))
+        return await documents.find(self.collection, [lookup.ref for lookup in lookups])
 
     async def read(self, query: Query) -> list[Item]:
         found = self.collection.find(
