@@ -148,7 +148,7 @@ async def test_a_captured_row_that_turns_bad_leaves_all_its_lists(rig):
 @pytest.mark.parametrize("old", ["mongoarraymodel", "redismodel"])
 async def test_a_double_run_moves_shared_records_and_marks(rig, place, step, old):
     api = await rig.define(place(old), MATCHES, client_fields=["fav"])
-    await rig.define(hid=2, valuefields=MATCHES["valuefields"], entity=True)
+    await rig.define(hid=2, valuefields=MATCHES["valuefields"])
     for id in "abc":
         await api.add(id, **match(1, 2))
     await api.ok("PATCH", "1/records/a", {"fav": True}, by=token(1))
@@ -170,6 +170,7 @@ async def test_a_double_run_moves_shared_records_and_marks(rig, place, step, old
         ("pid", {"pid": [7, 17], "score": [7, 3]}, {"pid": [17], "score": [7, 3]}),
         ("a[*].{pid: @}", {"score": [7], "a": [1, "7"]}, {"score": [7], "a": [1]}),
         ("t[].p[]", {"t": [{"p": [{"pid": 7}], "n": 1}]}, {"t": [{"p": [], "n": 1}]}),
+        ("t.*.p[]", {"t": {"red": {"p": [{"pid": 7}]}}}, {"t": {"red": {"p": []}}}),
         ("[home, away]", {"home": {"pid": 7}, "away": {"pid": 1}}, None),
     ],
 )

@@ -1,7 +1,10 @@
 """DELETE /v1/owners/{pid}."""
 
 import asyncio
+import contextlib
+import itertools
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -21,6 +24,21 @@ def stored_text(rig, request):
     if "sql" in rig.settings["clusters"]:
         texts.append(str(request.getfixturevalue("db")("SELECT * FROM history_1")))
     return "".join(texts)
+
+
+@contextlib.asynccontextmanager
+async def held_back(shadow):
+    """Writes for the follower wait in their queue until the block ends."""
+    work, ended = shadow._work, asyncio.Event()
+
+    async def late():
+        await ended.wait()
+        await work()
+
+    shadow._work = late
+    yield
+    ended.set()
+    await shadow._worker
 
 
 @pytest.mark.parametrize("keyfields", [["pid"], ["mode", "pid"]])
@@ -109,19 +127,9 @@ async def test_old_data_and_both_sides_of_a_double_run_are_cleared(rig, request,
     await step("start", "2")
     await step("backfill", None)
 
-    # This write waits in the queue for the follower until the erasure is over.
-    shadow, erased = rig.store.lists[1].shadow, asyncio.Event()
-    work = shadow._work
-
-    async def late():
-        await erased.wait()
-        await work()
-
-    shadow._work = late
-    await api.add("queued", pid=7, score=SECRET)
-    counts = await api.ok("DELETE", "/v1/owners/7")
-    erased.set()
-    await shadow._worker
+    async with held_back(rig.store.lists[1].shadow):
+        await api.add("queued", pid=7, score=SECRET)
+        counts = await api.ok("DELETE", "/v1/owners/7")
     assert [(one["hid"], one["items"]) for one in counts["lists"]] == [(1, 2), (2, 1)]
     assert SECRET not in stored_text(rig, request)
 
@@ -136,3 +144,64 @@ async def test_a_list_that_this_process_cannot_reach_fails_the_erasure(rig):
     rig.mongo.definitions.insert_one(stored | {"_id": 2, "hid": 2, "mongoCluster": "elsewhere"})
     answer = await api("DELETE", "/v1/owners/7")
     assert answer.status == 503 and "may remain in list 2" in answer.text
+
+
+@pytest.mark.parametrize("failing_write", range(1, 8))
+async def test_a_second_erasure_finishes_one_that_was_cut_off(rig, request, failing_write):
+    api, both = await rig.define(MATCHES, valuefields=["players"]), match(7, 2)
+    both["players"][0]["name"] = SECRET
+    await api.add("m", **both)
+    storage, count = rig.store.lists[1].storage, itertools.count(1)
+
+    async def write(real, *arguments):
+        if next(count) == failing_write:
+            raise TimeoutError
+        return await real(*arguments)
+
+    for part in storage.model, storage.entities, storage.members:
+        part.write = partial(write, part.write)
+    assert [(await api("DELETE", "/v1/owners/7")).status for _ in range(2)] == [503, 200]
+    assert SECRET not in stored_text(rig, request)
+    assert await api.values(pid=2) == [("m", {"players": both["players"][1:]})]
+    await api.ok("GET", "1/records/m", by=token(2))
+    await api.ok("DELETE", "1/records/m")
+    assert await api.ids(pid=2) == []
+
+
+async def test_a_captured_change_to_a_shared_record_that_is_under_way_wins(rig):
+    api, feed = await rig.define(MATCHES), await rig.feed()
+    await feed([{"id": id} | match(7, 2, mvp=SECRET) for id in (1, 2)])
+    read_at = now()
+    await api.ok("DELETE", "/v1/owners/7")
+    await feed([{"id": 1} | match(2)], deleted=[{"id": 2}], version=read_at)
+    assert await api.ids(pid=2) == ["1"]
+    assert "mvp" not in (await api.ok("GET", "1/records/1"))["record"]
+
+
+async def test_a_record_with_no_elements_belongs_to_the_owner_that_it_names(rig, request):
+    api = await rig.define(each="heroes", keyfields=["pid", "hero"], pidfield="pid")
+    for id, heroes in enumerate([[], [{"hero": "x"}]]):
+        await api.add(id, pid=7, heroes=heroes, email=SECRET)
+        await api.ok("GET", f"1/records/{id}", by=token(7))
+    assert (await api.ok("DELETE", "/v1/owners/7"))["records"] == 2
+    assert SECRET not in stored_text(rig, request)
+
+
+async def test_a_document_that_another_program_added_later_is_cleared(rig, request):
+    api = await rig.define(type="mongoarraymodel", pidfield="pid")
+    await api.add("a", pid=7)
+    rig.mongo.history_1.insert_one({"pid": "7", "arrayData": [{"_id": "z", "score": SECRET}]})
+    assert (await api.ok("DELETE", "/v1/owners/7"))["items"] == 2
+    assert SECRET not in stored_text(rig, request)
+
+
+@pytest.mark.parametrize("sides", [["home"], ["home", "away"]])
+async def test_a_queued_write_brings_no_shared_record_back(rig, request, step, sides):
+    api = await rig.define(each=f"[{', '.join(sides)}]", pidfield="pid")
+    await rig.define(hid=2, type="mongoarraymodel")
+    await step("start", "2")
+    async with held_back(rig.store.lists[1].shadow):
+        await api.add("m", home={"pid": 7, "name": SECRET}, away={"pid": 2})
+        await api.ok("DELETE", "/v1/owners/7")
+    assert SECRET not in stored_text(rig, request)
+    assert await step("compare", False) == 0

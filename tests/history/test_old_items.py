@@ -106,3 +106,15 @@ async def test_check_and_define_report_on_old_data_and_change_none(rig, valkey):
         ):
             assert finding in output
     assert {key: rig.redis.dump(key) for key in rig.redis.scan_iter()} == before
+
+
+async def test_a_repair_leaves_the_old_entries_that_were_never_copied(rig, valkey, step):
+    api = await rig.define(rig.on_redis(valkey), keypattern="m:{pid}", maxlength=2)
+    await rig.define(hid=2, maxlength=2)
+    rig.redis.lpush("m:1", *(json.dumps({"id": n}) for n in range(10)))
+    for name, *arguments in ("start", "2"), ("backfill", None), ("switch", False):
+        await step(name, *arguments)
+    for id in 9, 8, 7:
+        await api.ok("DELETE", f"1/records/{id}")
+    assert await step("compare", True) == 0
+    assert rig.redis.llen("m:1") == 7

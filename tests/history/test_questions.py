@@ -157,3 +157,17 @@ async def test_the_cursor_of_an_older_release_still_works(rig):
     old = base64.urlsafe_b64encode(json.dumps(order).encode()).decode().rstrip("=")
     assert await api.ids(pid=1, after=old) == ["0"]
     assert await api.ids(pid=1, after=old, order="asc") == ["2"]
+
+
+async def test_a_primary_key_of_digits_in_text_still_sorts_as_text(rig, model):
+    api, feed = await rig.define(model, maxlength=2), await rig.feed()
+    for id in "1001", "1002", "1003", "99":
+        await feed([{"id": id, "pid": 1}])
+    assert await api.ids(pid=1) == ["99", "1003"]
+
+
+async def test_an_open_end_of_a_range_takes_in_no_other_type(rig):
+    api = await rig.define(sortfield="at")
+    for id, at in enumerate([None, "text", 5, "2026-01-01"]):
+        await api.add(id, pid=1, at=at)
+    assert await api.ids(pid=1, to=10) == await api.ids(pid=1, **{"from": 1}) == ["2"]

@@ -59,3 +59,10 @@ def test_the_forms_of_a_time():
     east = moment.replace(hour=20, tzinfo=timezone(timedelta(hours=2))).isoformat()
     for form in "2026-05-01 18:00:00", "2026-05-01T18:00Z", east, seconds, f"{seconds}000":
         assert time_from(form) == moment
+
+
+async def test_an_expired_record_is_remembered_until_late_writes_have_come(rig):
+    await rig.define(WEEK, each="players")
+    await (await rig.feed())([{"id": 1, "played": days_ago(90), "players": [{"pid": 1}]}])
+    for name in "history_1_records", "history_1_members":  # MongoDB removes it two hours later.
+        assert days_ago(7.01) < rig.mongo[name].find_one()["s"]["t"] < days_ago(7)

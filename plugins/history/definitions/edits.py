@@ -5,7 +5,7 @@ wrote the item. A derived field is one that a transform makes.
 """
 
 from pcdc_plugins.history.definitions.definition import RESERVED, Definition
-from pcdc_plugins.history.definitions.items import Item, State, evaluate, record_of
+from pcdc_plugins.history.definitions.items import Item, State, field_of, record_of
 from pcdc_plugins.history.definitions.values import Record, merge_patch
 from pcdc_plugins.history.errors import Refused
 
@@ -58,7 +58,7 @@ def _misses_the_rest(
         return False
     if any(field in before or not isinstance(value, dict) for field, value in named.items()):
         return False
-    return evaluate(definition.expressions[name], record, f"the transform of {name}") is None
+    return field_of(definition, record, name) is None
 
 
 def _refuse_lost_changes(definition: Definition, old: Item, patch: Record) -> None:

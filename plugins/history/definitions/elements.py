@@ -14,6 +14,7 @@ from pcdc_plugins.history.definitions.items import (
     Key,
     State,
     evaluate,
+    field_of,
     make_item,
     time_of,
     transformed,
@@ -48,6 +49,11 @@ def shared_item(
         times.append(part.time)
         if (owner := text_of(fields.get(definition.pidfield))) is not None:
             owners[owner] = None
+    if not times and definition.pidfield:  # With no element, the record may name its owner.
+        with contextlib.suppress(Refused):
+            owners = dict.fromkeys(
+                filter(None, [text_of(field_of(definition, record, definition.pidfield))])
+            )
     # A record lasts as long as its last part. Empty fields would mean that the item has no data.
     time = max([part.time for part in parts.values()] or times, default=time_of(version))
     fields = {definition.pidfield: list(owners)} if definition.pidfield else {"_source": {}}
@@ -84,7 +90,7 @@ def elements_of(definition: Definition, record: Record) -> list[Any] | None:
     for name in definition.transform.keys() & definition.each_inputs:
         # The name may also be that of an element's field, whose transform needs an element.
         with contextlib.suppress(Refused):
-            fields[name] = evaluate(definition.expressions[name], record, name)
+            fields[name] = field_of(definition, record, name)
     elements = evaluate(definition.each_expression, fields, "each")
     if elements is not None and not isinstance(elements, list):
         raise Refused(f"each ({definition.each}) must give an array")
@@ -129,7 +135,8 @@ def without_owner(definition: Definition, record: Record, owner: str) -> Record 
     if owner not in before:
         return record
     others = [name for name in before if name != owner]
-    for candidate in _removals(record, to_json(owner).strip(b'"')):
+    names = {source for name in definition.each_inputs for source in definition.inputs_of(name)}
+    for candidate in _removals(record, to_json(owner).strip(b'"'), names):
         with contextlib.suppress(Refused):
             after = owners(candidate)
             if len(after) < len(before) and [name for name in after if name != owner] == others:
@@ -137,15 +144,19 @@ def without_owner(definition: Definition, record: Record, owner: str) -> Record 
     return None
 
 
-def _removals(value: Any, mention: bytes) -> Iterator[Any]:
-    """Yield copies of `value`, each without one array member that contains `mention`."""
+def _removals(value: Any, mention: bytes, names: set[str], named: bool = False) -> Iterator[Any]:
+    """Yield copies of `value`, each without one array member that contains `mention`.
+
+    Only arrays in fields with these names lose members. `named` says that `value` is such a field.
+    """
     if isinstance(value, dict):
         for name, member in value.items():
-            for changed in _removals(member, mention):
+            for changed in _removals(member, mention, names, name in names):
                 yield value | {name: changed}
     elif isinstance(value, list):
         for at, member in enumerate(value):
-            if mention in to_json(member):
-                for changed in _removals(member, mention):
+            if isinstance(member, dict | list):
+                for changed in _removals(member, mention, names, named):
                     yield [*value[:at], changed, *value[at + 1 :]]
+            if named and mention in to_json(member):
                 yield value[:at] + value[at + 1 :]

@@ -25,6 +25,7 @@ from pcdc_plugins.history.definitions.values import (
     same,
     text_of,
     time_from,
+    upgraded_order,
 )
 from pcdc_plugins.history.errors import Refused
 
@@ -176,9 +177,15 @@ def record_fields(definition: Definition, record: Record) -> Record:
     """
     if not definition.each:
         return transformed(definition, record)
-    if expression := definition.expressions.get(name := definition.idfield):
-        return record | {name: evaluate(expression, record, f"the transform of {name}")}
-    return record
+    name = definition.idfield
+    return record | {name: field_of(definition, record, name)} if name else record
+
+
+def field_of(definition: Definition, record: Record, name: str) -> Any:
+    """Return one field of the transformed record."""
+    if expression := definition.expressions.get(name):
+        return evaluate(expression, record, f"the transform of {name}")
+    return record.get(name)
 
 
 def id_text(value: Any, name: str = "id") -> str:
@@ -291,6 +298,11 @@ def make_item(
             "or seconds or milliseconds since 1970"
         )
     return Item(id, owner, version, state, time or time_of(version), key, order, kept, record)
+
+
+def current_order(definition: Definition, order: str) -> str:
+    """Upgrade a stored order. With no sortfield it starts with a primary key, which stays text."""
+    return upgraded_order(order) if definition.sortfield else order
 
 
 def kept_fields(definition: Definition, fields: Record) -> Record:

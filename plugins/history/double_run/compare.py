@@ -16,6 +16,7 @@ from pcdc_plugins.history.definitions.items import (
 from pcdc_plugins.history.definitions.values import to_json
 from pcdc_plugins.history.storage.clusters import database_errors
 from pcdc_plugins.history.storage.list_storage import ListStorage
+from pcdc_plugins.history.storage.models.capped import is_foreign
 from pcdc_plugins.history.storage.records import Records
 
 # A write that has not yet reached the follower looks like a difference for a short time.
@@ -66,6 +67,10 @@ async def compare_list(leader: ListStorage, follower: ListStorage, key: Key) -> 
     ]
     leader_only = [item for item in on_leader.values() if item.id not in on_follower]
     follower_only = [item for item in on_follower.values() if item.id not in on_leader]
+    # A backfill does not copy all of a long old list, and a repair must not destroy the rest.
+    if foreign := [item for item in follower_only if is_foreign(item)]:
+        known = await leader.find([item.lookup for item in foreign])
+        follower_only = [i for i in follower_only if i.ref in known or not is_foreign(i)]
     return [
         *(
             d

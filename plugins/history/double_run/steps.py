@@ -69,7 +69,7 @@ class DoubleRun:
         check_no_double_run(documents, self.hid)
         check_no_double_run(documents, new.hid)
         differing = self.old.differing_fields(new, *_VISIBLE_FIELDS)
-        if self.old.entity and not new.entity:
+        if self.old.entity and not (new.entity or self.old.each):
             raise SetupError(f"list {new.hid} needs an entity, or the whole records would be lost")
         if clash := [name for name in differing if getattr(new, name)]:
             raise SetupError(

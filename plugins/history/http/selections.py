@@ -39,10 +39,13 @@ def selection_of(call: ListCall, names: Collection[str]) -> tuple[Selection, dic
         else:
             raise Refused(f"{name:.100} is not a key field or a value field here, nor an option")
     query, filters = _query(call, fields)
-    if "from" in options:
-        query = replace(query, above=_bound(definition, options, "from"))
-    if "to" in options:  # What follows the sort value in an order is always below this character.
-        query = replace(query, below=_bound(definition, options, "to") + "\x7f")
+    low, high = (_bound(definition, options, name) if name in options else "" for name in RANGE)
+    if kind := (low or high)[:1]:
+        # An order's first letter gives its type, so an open end takes in no null or other type.
+        # What follows the sort value in an order is always below the character that we add.
+        query = replace(
+            query, above=low or kind, below=high + "\x7f" if high else chr(ord(kind) + 1)
+        )
     return Selection(query, filters), options
 
 

@@ -10,7 +10,7 @@ from pcdc_plugins.history.http import schemas
 from pcdc_plugins.history.http.call import Call, ListCall, reply
 from pcdc_plugins.history.ingest import marking
 from pcdc_plugins.history.ingest.erasing import erase
-from pcdc_plugins.history.ingest.recorder import Precondition
+from pcdc_plugins.history.ingest.recorder import Precondition, check_precondition
 
 MAX_RECORDS = 1000
 MAX_ITEMS = 20_000
@@ -119,8 +119,9 @@ async def delete_record(request: Call) -> web.Response:
 async def _delete(request: Call, call: ListCall, matches: Precondition) -> None:
     item, owner = await call.item(for_write=True)
     mark = await marking.stored_mark(call.live, item, owner)
+    check_precondition(matches, marking.shown_version(item, mark))
+    await marking.remove_marks(call.live, item)  # A retry could not find them after the delete.
     await request.recorder_for(call.live).delete(item.lookup, _with_mark(matches, mark))
-    await marking.remove_marks(call.live, item)
 
 
 def _if_match(request: web.Request) -> Precondition:

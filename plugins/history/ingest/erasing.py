@@ -11,17 +11,12 @@ async def erase(store: Store, owner: str) -> list[Erasure]:
     if store.outage:
         raise Unavailable(store.outage)
     erasures: dict[int, Erasure] = {}
-    # The new list of a double run is also a list of its own, so a storage may come twice.
-    for live in list(store.lists.values()):
-        leader, follower = live.storage, live.follower
-        for storage in filter(None, (follower, leader)):
-            hid = storage.definition.hid
-            if storage.definition.pidfield and hid not in erasures:
-                erasures[hid] = Erasure(storage, owner)
-                await erasures[hid].run()
-        if follower and (erased := erasures.get(leader.definition.hid)):
-            # Some process may still have a write for the follower in its queue.
-            await follower.write(erased.written)
+    # The new list of a double run is also a list of its own, so double runs must come first.
+    for live in sorted(store.lists.values(), key=lambda live: live.follower is None):
+        for storage, follower in (live.follower, None), (live.storage, live.follower):
+            if storage and storage.definition.pidfield and storage.definition.hid not in erasures:
+                erasure = erasures[storage.definition.hid] = Erasure(storage, owner, follower)
+                await erasure.run()
     for document, reason in store.unusable:
         if document.get("pidfield") and document["_id"] == document.get("hid"):
             raise Unavailable(f"the owner may remain in list {document['_id']}: {reason}")

@@ -64,7 +64,7 @@ async def mark(live: LiveList, item: Item, owner: str, patch: Record, matches: P
 
 
 async def remove_marks(live: LiveList, item: Item) -> None:
-    """A caller has deleted the item. If its id is used again, that is another item."""
+    """A caller is deleting the item. If its id is used again, that is another item."""
     if live.storage.marks:
         gone = [tombstone(item.id, owner, now()) for owner in owners_of(live.definition, item)]
         for one in gone:

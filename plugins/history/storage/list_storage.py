@@ -13,6 +13,7 @@ from pcdc_plugins.history.definitions.items import (
     Key,
     Lookup,
     State,
+    current_order,
     expiry,
     is_shared,
     newest,
@@ -20,7 +21,6 @@ from pcdc_plugins.history.definitions.items import (
     utc_now,
     version_of,
 )
-from pcdc_plugins.history.definitions.values import upgraded_order
 from pcdc_plugins.history.errors import FILLED_MEANWHILE, Refused, Unavailable
 from pcdc_plugins.history.storage.clusters import Clusters, database_errors
 from pcdc_plugins.history.storage.marks import Marks
@@ -108,7 +108,7 @@ class ListStorage:
         if self.definition.timefield and (item.state is not State.LISTED or item.time < oldest):
             # However old the event is, its tombstone must last until late writes have arrived.
             return structs.replace(item, state=max(item.state, State.UNLISTED), time=utc_now())
-        order = upgraded_order(item.order)
+        order = current_order(self.definition, item.order)
         return item if order is item.order else structs.replace(item, order=order, stored=None)
 
     async def _write_batch(self, batch: list[Shared], guards: Guards) -> set[str]:
@@ -118,7 +118,12 @@ class ListStorage:
             conflicts, guards = await self.entities.write(whole, guards), {}
             batch = [pair for pair in batch if pair[0].ref not in conflicts]
         if self.members:
-            shared = [pair for pair in batch if self._is_entity(pair[0], {})]
+            # A shared record that is no longer stored says nothing about its parts.
+            shared = [
+                (item, own)
+                for item, own in batch
+                if item.key is None and (item.record is not None or item.state is State.DELETED)
+            ]
             await write_parts(self.model, self.members, shared)
         # Only a double run writes the parts of shared records by themselves.
         if plain := [own[0] for item, own in batch if not is_shared(self.definition, item)]:
@@ -127,8 +132,8 @@ class ListStorage:
 
     def _is_entity(self, item: Item, guards: Guards) -> bool:
         """Every guarded write goes to the entities, so that one place decides which one wins."""
-        if self.definition.each and item.key is not None:
-            return False
+        if self.definition.each:
+            return item.key is None
         return item.record is not None or item.state is State.DELETED or item.ref in guards
 
     async def find(self, lookups: Sequence[Lookup]) -> dict[str, Item]:

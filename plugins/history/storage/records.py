@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from msgspec import structs
 from pymongo.asynchronous.database import AsyncDatabase
 
 from pcdc_plugins.history.definitions.definition import Definition
@@ -55,8 +56,11 @@ class Records:
             await self._index_owners(name)
 
     async def write(self, items: Sequence[Item], guards: Guards) -> set[str]:
-        changes = defaultdict(list)
+        changes, expired = defaultdict(list), expiry(self.days)
         for item in items:
+            if self.definition.timefield and item.time < expired:
+                # MongoDB would remove it at once, and a late write could then take its place.
+                item = structs.replace(item, time=expired)
             state = documents.state_of(item, whole=True)
             changes[self._name(self._day_of(item))].append((item.ref, {"s": state}))
         conflicts = set()

@@ -18,6 +18,7 @@ from pcdc_plugins.history.definitions.items import (
     Key,
     Lookup,
     State,
+    current_order,
     key_fields,
     newest,
     now,
@@ -32,7 +33,6 @@ from pcdc_plugins.history.definitions.values import (
     time_from,
     to_json,
     typed_value,
-    upgraded_order,
 )
 from pcdc_plugins.history.errors import FILLED_MEANWHILE, Refused, Unavailable
 from pcdc_plugins.history.storage.models import capped, documents
@@ -189,11 +189,11 @@ class ArrayModel(Model):
         return capped.select(self.definition, items, query)
 
     async def read_many(self, keys: Sequence[Key], limit: int) -> dict[Key, list[Item]]:
-        found = await self._load(self._keys_filter(keys))
+        found = await self._load_keys(keys)
         return {
             key: capped.select(
                 self.definition,
-                self._list(key, found.get(key, [])).items.values(),
+                self._list(key, found[key]).items.values(),
                 Query(key, limit),
             )
             for key in keys
@@ -220,11 +220,11 @@ class ArrayModel(Model):
         )
 
     async def old_lists(self, keys: Sequence[Key]) -> list[OldList]:
-        lists = self._lists(await self._load(self._keys_filter(keys))).values() if keys else ()
+        lists = self._lists(await self._load_keys(keys)).values()
         return [
             OldList(one.key, sorted(old, key=capped.by_order), one.renamed)
             for one in lists
-            if (old := [item for item in one.items.values() if "_v" not in item.stored])
+            if (old := [item for item in one.items.values() if capped.is_foreign(item)])
         ]
 
     async def floor(self, key: Key) -> str:
@@ -278,13 +278,9 @@ class ArrayModel(Model):
         )
 
     async def _load_keys(self, keys: Iterable[Key], projection: Document | None = None) -> Found:
-        """Load our documents by `_id`, with `projection`. Load foreign ones by their key fields."""
+        """Return the documents of each key, and an empty list for a key that has none."""
         found: Found = {key: [] for key in keys}
-        if found:
-            found |= await self._load({"_id": {"$in": [pack(key) for key in found]}}, projection)
-        if others := [key for key, stored in found.items() if not stored]:
-            found |= await self._load(self._keys_filter(others))
-        return found
+        return found | await self._load(self._keys_filter(found), projection) if found else {}
 
     def _by_key(self, page: Iterable[Document]) -> Found:
         found: Found = {}
@@ -292,9 +288,10 @@ class ArrayModel(Model):
             key: Any = tuple(text_of(document.get(name)) for name in self.definition.keyfields)
             if None not in key:
                 found.setdefault(key, []).append(document)
-        for duplicates in found.values():
-            # All writers must choose the same document as the first.
-            duplicates.sort(key=lambda document: str(document["_id"]))
+        for key, duplicates in found.items():
+            if len(duplicates) > 1:  # All writers must choose the same one as the first.
+                own = pack(key)
+                duplicates.sort(key=lambda document: (document["_id"] != own, str(document["_id"])))
         return found
 
     def _lists(self, found: Found) -> dict[Key, CappedList]:
@@ -305,7 +302,7 @@ class ArrayModel(Model):
         for document in reversed(found):
             for entry in document.get("arrayData") or ():
                 if "_v" in entry:
-                    item = capped.own_item(entry, key, entry["_ts"])
+                    item = capped.own_item(self.definition, entry, key, entry["_ts"])
                     capped_list.items[item.id] = item
                 # After a merge of documents was interrupted, two of them have the same entries.
                 elif len(found) == 1 or "_id" not in entry or entry not in foreign:
@@ -313,7 +310,7 @@ class ArrayModel(Model):
             capped_list.removed |= {
                 id: marker for id, *marker in document.get("_gone", {}).get("ids", ())
             }
-            capped_list.floor = upgraded_order(document.get("_floor", ""))
+            capped_list.floor = current_order(self.definition, document.get("_floor", ""))
         for number, entry in reversed(list(enumerate(foreign))):
             spare_id = str(entry.get("_id"))
             if not isinstance(entry.get("_id"), ObjectId) or spare_id in capped_list.items:

@@ -17,6 +17,7 @@ from pcdc_plugins.history.definitions.items import (
     Key,
     Lookup,
     State,
+    current_order,
     expiry,
     id_and_owner,
     key_fields,
@@ -31,7 +32,6 @@ from pcdc_plugins.history.definitions.values import (
     time_from,
     typed_value,
     unpack,
-    upgraded_order,
 )
 from pcdc_plugins.history.storage.models.base import Query
 
@@ -113,12 +113,16 @@ def entry_of(item: Item) -> Record:
     return entry
 
 
-def own_item(entry: Record, key: Key, time: datetime) -> Item:
+def own_item(definition: Definition, entry: Record, key: Key, time: datetime) -> Item:
     ref = entry["_id"]
     # This runs very often, so we avoid `unpack` for a simple ref.
     id, owner = (ref, "") if ref.isalnum() else id_and_owner(unpack(ref))
-    order = entry["_o"] if entry["_o"] > "c" else upgraded_order(entry["_o"])
+    order = current_order(definition, entry["_o"])
     return Item(id, owner, entry["_v"], State.LISTED, time, key, order, entry, None, entry)
+
+
+def is_foreign(item: Item) -> bool:
+    return item.stored is not None and (isinstance(item.stored, bytes) or "_v" not in item.stored)
 
 
 def needs_full_search(definition: Definition, lookup: Lookup) -> bool:

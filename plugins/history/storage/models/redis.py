@@ -34,11 +34,12 @@ from pcdc_plugins.history.definitions.items import (
     Key,
     Lookup,
     State,
+    current_order,
     key_fields,
     time_of,
     utc_now,
 )
-from pcdc_plugins.history.definitions.values import pack, to_json, upgraded_order
+from pcdc_plugins.history.definitions.values import pack, to_json
 from pcdc_plugins.history.errors import Refused, Unavailable
 from pcdc_plugins.history.storage.models import capped
 from pcdc_plugins.history.storage.models.base import Guards, Model, OldList, Query, pages
@@ -308,7 +309,7 @@ class RedisModel(Model):
         for number, key in enumerate(keys):
             entries, ttl, (floor, notes) = replies[3 * number : 3 * number + 3]
             stored = lists[key] = RedisList.of(self.definition, key, entries, notes)
-            stored.floor = upgraded_order((floor or b"").decode())
+            stored.floor = current_order(self.definition, (floor or b"").decode())
             stored.ttl = timedelta(milliseconds=max(ttl, 1)) if ttl >= 0 else None
         return lists
 

@@ -47,7 +47,7 @@ class RedisList(CappedList):
                 self.unreadable.append(text)
                 continue
             if "_v" in entry and "_o" in entry:
-                item = capped.own_item(entry, key, datetime.fromisoformat(entry["_ts"]))
+                item = capped.own_item(definition, entry, key, datetime.fromisoformat(entry["_ts"]))
                 self.items[item.id], below = item, item.order
                 continue
             digest = digests.next(text)
@@ -87,7 +87,7 @@ class RedisList(CappedList):
 
 
 def _own(items: Iterable[Item]) -> Iterator[Item]:
-    return (item for item in items if not isinstance(item.stored, bytes))
+    return (item for item in items if not capped.is_foreign(item))
 
 
 class _Digests:
