@@ -24,6 +24,8 @@ async def test_a_favourite_and_a_hidden_item_survive_captures(rig, model):
     assert await api.ids(by=BOB) == ["2", "1"]
     assert [await api.ids(by=caller, fav="true") for caller in (ANN, BOB)] == [["1"], []]
     assert (await api.ok("GET", "1/summary", by=ANN, field="goals"))["count"] == 1
+    assert await api.ids(by=ANN, hidden="true") == ["2"]
+    assert await api.ids(by=BOB, fav="false") == ["2", "1"]
     records = [await api("GET", f"1/records/{id}", by=ANN) for id in (1, 2)]
     assert records[0].json["record"]["fav"] is True and records[1].status == 404
 

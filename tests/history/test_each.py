@@ -7,8 +7,8 @@ import pytest
 
 from pcdc_async import Column, Rejected, SetupError
 from pcdc_plugins.history.definitions.definition import Definition
-from pcdc_plugins.history.definitions.elements import without_owner
 from pcdc_plugins.history.definitions.items import now
+from pcdc_plugins.history.definitions.redaction import without_owner
 from tests.history.rig import MATCHES, USUAL, match, token
 
 
@@ -36,6 +36,8 @@ async def test_the_life_of_a_shared_record(rig, model):
     for method, path in ("POST", ""), ("PATCH", "/m"), ("DELETE", "/m"):
         body = {"id": "m", "record": match(3)}
         assert (await api(method, f"1/records{path}", body, by=token(3))).status == 403
+    for patch, cause in ({"goals": 5}, "whole array"), ({"players": None}, "no array"):
+        assert cause in (await api("PATCH", "1/records/m", patch)).json["error"]
     await api.ok("DELETE", "1/records/m")
     assert await lists_of(api, 3, 4) == [[], []]
     assert (await api("GET", "1/records/m")).status == 404

@@ -205,3 +205,21 @@ async def test_a_queued_write_brings_no_shared_record_back(rig, request, step, s
         await api.ok("DELETE", "/v1/owners/7")
     assert SECRET not in stored_text(rig, request)
     assert await step("compare", False) == 0
+
+
+async def test_the_results_of_the_other_players_do_not_change(rig, request):
+    transform = {
+        "red_won": "sum(players[?team == 'red'].goals) > sum(players[?team == 'blue'].goals)",
+        "blue_mean": "floor(avg(players[?team == 'blue'].goals))",
+        "names": "join(' ', players[*].name)",
+    }
+    api = await rig.define(MATCHES, transform=transform, valuefields=list(transform))
+    players = [(1, SECRET, "red", 3), (2, "bob", "red", 0), (3, SECRET, "blue", 1)]
+    players = [dict(zip(("pid", "name", "team", "goals"), one, strict=True)) for one in players]
+    await api.add("m", **match(players=players))
+    for pid in 1, 3:
+        assert (await api.ok("DELETE", f"/v1/owners/{pid}"))["shared_records"] == 1
+    assert await api.values(pid=2) == [("m", {"red_won": True, "blue_mean": 1, "names": "bob"})]
+    record = (await api.ok("GET", "1/records/m"))["record"]
+    assert record["players"][0] == {"$erased": True, "team": "red", "goals": 3}
+    assert SECRET not in stored_text(rig, request)

@@ -63,6 +63,14 @@ async def test_the_sources_of_an_id(rig):
     assert "2 created, 2 already there" in await load(rig, longer)
 
 
+async def test_what_would_silently_mean_something_else_is_named(rig, capsys):
+    api = await rig.define()
+    assert "line 2: pid has spaces" in await load(rig, "pid;score\n7 ;1\n7;1,5\n", code=1)
+    assert [values for _, values in await api.values(pid=7)] == [{"score": "1,5"}]
+    notices = capsys.readouterr().err
+    assert "line 3: column score stays text" in notices and "1 records have no id" in notices
+
+
 async def test_a_wrong_set_up(rig):
     await rig.define(idfield="game")
     path = write(rig, "game,pid\n1,1\n")

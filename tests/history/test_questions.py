@@ -63,6 +63,8 @@ async def test_only_a_list_that_is_readable_by_clients_shows_friends(rig):
     assert ids_in(await ask(api, [1, 2], by=ann)) == [[], ["0"]]
     assert (await api.ids(by=ann), await api.ids(by=ann, pid=2)) == ([], ["0"])
     assert (await api.ok("GET", "1/summary", by=ann, pid=2, field="at"))["count"] == 1
+    await rig.define(GAMES, readable_by="clients", client_fields=["fav"])
+    assert (await api("GET", "1", by=ann, pid=2, hidden="true")).status == 403
     for method in "GET", "PATCH", "DELETE":
         assert (await api(method, "1/records/0", {}, by=ann, pid=2)).status == 403
     await rig.define(hid=10002, readable_by="clients")
@@ -92,6 +94,7 @@ async def test_filters_ranges_and_groups_narrow_the_list(rig, model):
     for query, wanted in [
         ({"mode": "a"}, range(48, 9, -2)),
         ({"mode": "b", "won": "true"}, range(45, 9, -6)),
+        ({"won": "True", "at": "12.0"}, [12]),
         ({"from": 20, "to": "23"}, range(23, 19, -1)),
         ({"to": 12.5, "values.mode": "a"}, [12, 10]),
         ({"mode": '{"$ne": 1}'}, []),

@@ -59,6 +59,16 @@ def test_the_forms_of_a_time():
     east = moment.replace(hour=20, tzinfo=timezone(timedelta(hours=2))).isoformat()
     for form in "2026-05-01 18:00:00", "2026-05-01T18:00Z", east, seconds, f"{seconds}000":
         assert time_from(form) == moment
+    assert time_from(20260501) == time_from("2026-05-01") == moment.replace(hour=0)
+
+
+async def test_the_forms_of_a_time_sort_together_and_serve_as_bounds(rig):
+    api, seconds = await rig.define(WEEK, sortfield="played"), now() // 10**6
+    for id, played in enumerate([days_ago(3).isoformat(), (seconds - 7200) * 1000, seconds - 60]):
+        await api.add(id, pid=1, played=played)
+    assert await api.ids(pid=1) == ["2", "1", "0"]
+    assert await api.ids(pid=1, to=seconds - 3600) == ["1", "0"]
+    assert (await api("GET", "1", pid=1, to="yesterday")).status == 400
 
 
 async def test_an_expired_record_is_remembered_until_late_writes_have_come(rig):

@@ -5,6 +5,7 @@ wrote the item. A derived field is one that a transform makes.
 """
 
 from pcdc_plugins.history.definitions.definition import RESERVED, Definition
+from pcdc_plugins.history.definitions.elements import elements_of
 from pcdc_plugins.history.definitions.items import Item, State, field_of, record_of
 from pcdc_plugins.history.definitions.values import Record, merge_patch
 from pcdc_plugins.history.errors import Refused
@@ -17,6 +18,7 @@ def patched(definition: Definition, old: Item, patch: Record) -> tuple[Record, R
     before = _known_record(definition, old)
     record = merge_patch(before, patch)
     if definition.each:
+        _refuse_hidden_changes(definition, before, record)
         return record, {}
     if not keeps_record(definition, old):
         _refuse_lost_changes(definition, old, patch)
@@ -73,3 +75,13 @@ def _refuse_lost_changes(definition: Definition, old: Item, patch: Record) -> No
                 f"the list does not store a change to {name:.100}, because {reason}. "
                 f"It stores {', '.join(sorted(stored))}"
             )
+
+
+def _refuse_hidden_changes(definition: Definition, before: Record, record: Record) -> None:
+    """Refuse a new field of a shared record that every element would lay its own value over."""
+    elements = elements_of(definition, record)
+    if elements is None:
+        raise Refused(f"each ({definition.each}) would find no array in the record")
+    for name in record.keys() - before.keys():
+        if elements and all(isinstance(element, dict) and name in element for element in elements):
+            raise Refused(f"{name:.100} is a field of the elements: send their whole array")

@@ -5,7 +5,6 @@ record's id. Its owner is its key, so the parts have different refs, and their k
 """
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 from pcdc_plugins.history.definitions.definition import Definition
@@ -16,11 +15,15 @@ from pcdc_plugins.history.definitions.items import (
     evaluate,
     field_of,
     make_item,
+    sorted_by,
     time_of,
     transformed,
 )
-from pcdc_plugins.history.definitions.values import Record, pack, sort_order, text_of, to_json
+from pcdc_plugins.history.definitions.values import Record, pack, text_of, to_json
 from pcdc_plugins.history.errors import Refused
+
+ERASED = "$erased"
+"""This field marks what is left of an erased owner's element. That makes no item."""
 
 MAX_ELEMENTS = 1000
 MAX_PARTS_BYTES = 8 * 2**20
@@ -36,7 +39,7 @@ def shared_item(
     times, size = [], 0
     for number, element in enumerate(elements_of(definition, record) or ()):
         try:
-            fields = _fields(definition, record, element)
+            fields = fields_of(definition, record, element)
             part = _part(definition, fields, id, order, version)
             if part.key and part.state is State.LISTED:
                 if parts.setdefault(part.key, part) is not part:
@@ -92,14 +95,18 @@ def elements_of(definition: Definition, record: Record) -> list[Any] | None:
         with contextlib.suppress(Refused):
             fields[name] = field_of(definition, record, name)
     elements = evaluate(definition.each_expression, fields, "each")
-    if elements is not None and not isinstance(elements, list):
-        raise Refused(f"each ({definition.each}) must give an array")
-    if elements and len(elements) > MAX_ELEMENTS:
+    if elements is None:
+        return None
+    if not isinstance(elements, list):
+        hint = ", not text: in MySQL, make it a JSON column" if isinstance(elements, str) else ""
+        raise Refused(f"each ({definition.each}) must give an array{hint}")
+    if len(elements) > MAX_ELEMENTS:
         raise Refused(f"each gives more than the limit of {MAX_ELEMENTS} elements", 413)
-    return elements
+    return [e for e in elements if not (isinstance(e, dict) and e.get(ERASED))]
 
 
-def _fields(definition: Definition, record: Record, element: Any) -> Record:
+def fields_of(definition: Definition, record: Record, element: Any) -> Record:
+    """Lay the element over the record, and run the transforms."""
     if not isinstance(element, dict):
         # A plain value has no fields, so it takes the place of its array.
         if definition.each_expression.parsed["type"] != "field":
@@ -110,53 +117,9 @@ def _fields(definition: Definition, record: Record, element: Any) -> Record:
 
 def _part(definition: Definition, fields: Record, id: str, order: str, version: int) -> Item:
     if definition.sortfield:
-        order = sort_order(fields.get(definition.sortfield)) + order
+        order = sorted_by(definition, fields.get(definition.sortfield)) + order
     part = make_item(definition, fields, fields, id=id, order=order, version=version)
     part.owner, part.record = pack(part.key or ()), None
     if len(part.ref.encode()) > MAX_REF_BYTES:
         raise Refused("the key and the id are too long together")
     return part
-
-
-def without_owner(definition: Definition, record: Record, owner: str) -> Record | None:
-    """Return the record without the owner's elements, or None if they cannot be taken out.
-
-    We cannot run a JMESPath expression backwards. So we try to leave out each array member that
-    mentions the owner, until `each` gives the elements of the other owners and no more.
-    """
-
-    def owners(candidate: Record) -> list[str | None]:
-        elements = elements_of(definition, candidate) or ()
-        return [
-            text_of(_fields(definition, candidate, e).get(definition.pidfield)) for e in elements
-        ]
-
-    before = owners(record)
-    if owner not in before:
-        return record
-    others = [name for name in before if name != owner]
-    names = {source for name in definition.each_inputs for source in definition.inputs_of(name)}
-    for candidate in _removals(record, to_json(owner).strip(b'"'), names):
-        with contextlib.suppress(Refused):
-            after = owners(candidate)
-            if len(after) < len(before) and [name for name in after if name != owner] == others:
-                return without_owner(definition, candidate, owner)
-    return None
-
-
-def _removals(value: Any, mention: bytes, names: set[str], named: bool = False) -> Iterator[Any]:
-    """Yield copies of `value`, each without one array member that contains `mention`.
-
-    Only arrays in fields with these names lose members. `named` says that `value` is such a field.
-    """
-    if isinstance(value, dict):
-        for name, member in value.items():
-            for changed in _removals(member, mention, names, name in names):
-                yield value | {name: changed}
-    elif isinstance(value, list):
-        for at, member in enumerate(value):
-            if isinstance(member, dict | list):
-                for changed in _removals(member, mention, names, named):
-                    yield [*value[:at], changed, *value[at + 1 :]]
-            if named and mention in to_json(member):
-                yield value[:at] + value[at + 1 :]

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,80})(\.[0-9]{1,80})?")
 WHOLE_TEXT_ORDER = r"^b(-?(?:0|[1-9][0-9]{0,80}))\x00(?!\x7f)"
 """Matches an order whose sort value is a whole number, but which sorts it as text."""
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_DAY = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 _INVERTED = str.maketrans("0123456789", "9876543210")
 _TOO_WIDE = 10**MAX_DIGITS
 
@@ -94,7 +95,7 @@ def number_of(value: Any) -> Decimal | None:
         return Decimal(value) if _NUMBER.fullmatch(value) else None
     if isinstance(value, float):
         return Decimal(repr(value)) if math.isfinite(value) else None
-    return Decimal(value) if isinstance(value, int) else None
+    return Decimal(value) if isinstance(value, int | Decimal) else None
 
 
 def same(value: Any, wanted: Any) -> bool:
@@ -106,11 +107,28 @@ def same(value: Any, wanted: Any) -> bool:
     return isinstance(value, str) and number_of(value) == number_of(wanted)
 
 
+def filter_for(text: str, is_flag: bool) -> Callable[[Any], bool]:
+    """Return a test for the values that `text` spells. A flag that nobody has set is false."""
+    wanted: list[Any] = [text]
+    if text.lower() in ("true", "false"):
+        wanted.append(text.lower() == "true")
+    if text == "null" or (is_flag and text.lower() == "false"):
+        wanted.append(None)
+    number = number_of(text)
+    return lambda value: (
+        any(same(value, one) for one in wanted)
+        or (number is not None and number_of(value) == number)
+    )
+
+
 def time_from(value: Any) -> datetime | None:
     """Return an ISO 8601 time, or seconds or milliseconds since 1970, as a time in UTC."""
     with contextlib.suppress(ValueError, OverflowError):
-        if isinstance(value, str) and _TIME.match(value):
-            value = datetime.fromisoformat(value)
+        # Nobody means a day of 1970 by 20260501.
+        if isinstance(value, str | int) and (
+            _TIME.match(text := str(value)) or _DAY.fullmatch(text)
+        ):
+            value = datetime.fromisoformat(text)
         if isinstance(value, datetime):
             return value.replace(tzinfo=None) - (value.utcoffset() or timedelta())
         if not isinstance(value, bool) and (number := number_of(value)) is not None:

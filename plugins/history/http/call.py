@@ -112,7 +112,8 @@ class ListCall:
             if (item := found.get(lookup.ref)) and item.state is not State.DELETED:
                 if not named or named in owners_of(definition, item):
                     return item, named or owner_of(definition, item)
-                self.check_owner(None)
+                if self.client is not None:
+                    raise Refused("that is the record of another owner", 403)
         if for_write:
             # The caller may be repeating a delete that was interrupted, or is not yet durable.
             await storage.write([item for item in found.values() if item.state is State.DELETED])

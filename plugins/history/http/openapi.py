@@ -24,6 +24,7 @@ _PARAMETERS: dict[str, tuple[str, dict[str, Any], str]] = {
     ),
     "from": ("query", _TEXT, "The lowest value of the sortfield, inclusive"),
     "to": ("query", _TEXT, "The highest value of the sortfield, inclusive"),
+    "hidden": ("query", {"type": "boolean"}, "With client_fields: only the hidden items"),
     "group_by": ("query", _TEXT, "Also summarize the items for each value of this field"),
     "limit": ("query", {"type": "integer", "minimum": 1, "maximum": MAX_LIMIT}, "Items a page"),
     "after": ("query", _TEXT, "The `next` of the page before"),

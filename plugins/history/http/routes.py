@@ -28,8 +28,8 @@ _LIST = "/v1/history/{hid}"
 _RECORD = _LIST + "/records/{id}"
 _CREATED = dict.fromkeys([200, 201], schemas.Created | schemas.CreatedList)
 _NEW = schemas.NewRecord | list[schemas.NewRecord]
-_PAGE = "fields", *RANGE, *reads.LIST_OPTIONS
-_SUMMARY = "fields", *RANGE, *reads.SUMMARY_OPTIONS
+_PAGE = "fields", *RANGE, "hidden", *reads.LIST_OPTIONS
+_SUMMARY = "fields", *RANGE, "hidden", *reads.SUMMARY_OPTIONS
 _CHANGE = "key", "If-Match"
 
 # fmt: off

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import msgspec
 
-from pcdc_plugins.history.definitions.definition import Definition
-from pcdc_plugins.history.definitions.items import Item, Key, Position, key_of
+from pcdc_plugins.history.definitions.definition import HIDDEN, Definition
+from pcdc_plugins.history.definitions.items import Item, Key, Position, key_of, sorted_by
 from pcdc_plugins.history.definitions.values import (
     Record,
     looks_like_time,
-    sort_order,
     text_of,
     time_from,
     to_json,
@@ -36,8 +35,14 @@ def selection_of(call: ListCall, names: Collection[str]) -> tuple[Selection, dic
             options[name] = value
         elif name.removeprefix(_VALUES) in definition.shown:
             fields[name.removeprefix(_VALUES)] = value
+        elif name == HIDDEN and definition.client_fields:
+            options[name] = value
         else:
             raise Refused(f"{name:.100} is not a key field or a value field here, nor an option")
+    if options.get(HIDDEN, "false") not in ("true", "false"):
+        raise Refused(f"{HIDDEN} must be true or false")
+    if (hidden := options.get(HIDDEN) == "true") and call.client is not None:
+        call.check_owner(fields.setdefault(definition.pidfield, call.client))
     query, filters = _query(call, fields)
     low, high = (_bound(definition, options, name) if name in options else "" for name in RANGE)
     if kind := (low or high)[:1]:
@@ -46,7 +51,7 @@ def selection_of(call: ListCall, names: Collection[str]) -> tuple[Selection, dic
         query = replace(
             query, above=low or kind, below=high + "\x7f" if high else chr(ord(kind) + 1)
         )
-    return Selection(query, filters), options
+    return Selection(query, filters, hidden), options
 
 
 def key_for(call: ListCall, fields: Record) -> Key:
@@ -79,9 +84,12 @@ def _query(call: ListCall, fields: dict[str, str]) -> tuple[Query, dict[str, str
 def _bound(definition: Definition, options: dict[str, str], name: str) -> str:
     if not definition.sortfield:
         raise Refused(f"{name} is a value of the sortfield, and this list has none")
-    if looks_like_time(options[name]) and not time_from(options[name]):
-        raise Refused(f"{name} is not an ISO 8601 time: in a URL, write + as %2B")
-    return sort_order(options[name])
+    is_time = definition.sortfield == definition.timefield or looks_like_time(options[name])
+    if is_time and not time_from(options[name]):
+        raise Refused(
+            f"{name} is not an ISO 8601 time, such as 2026-05-01: in a URL, write + as %2B"
+        )
+    return sorted_by(definition, options[name])
 
 
 def cursor_of(item: Item) -> str:

@@ -19,6 +19,7 @@ class Ids:
             *definition.inputs,
             *definition.each_inputs,
         }
+        self.made = 0
         # SQLite keeps a database with no name in a temporary file, so our memory is bounded.
         self._seen = sqlite3.connect("")
         self._seen.execute("CREATE TABLE seen (digest PRIMARY KEY, times) WITHOUT ROWID")
@@ -40,10 +41,11 @@ class Ids:
         return id_text(record["id"]) if "id" in record else self._made_id(record), record
 
     def _made_id(self, record: Record) -> str:
-        """The id does not depend on other lines, so a corrected file makes no duplicates."""
+        """The id does not depend on other lines, so a longer file makes no duplicates."""
         check(record)
         digest = hashlib.sha256(msgspec.json.encode(record, order="sorted")).digest()[:16]
         found = self._seen.execute("SELECT times FROM seen WHERE digest = ?", [digest]).fetchone()
         times = found[0] + 1 if found else 1
         self._seen.execute("REPLACE INTO seen VALUES (?, ?)", [digest, times])
+        self.made += 1
         return f"{digest.hex()}-{times}"

@@ -52,7 +52,11 @@ async def import_file(store: Store, hid: str, path: Path, options: Options) -> i
         f"{counts['refused']} refused"
     )
     if counts["unlisted"]:
-        print(f"{counts['unlisted']} of the records are in no list: see whitelist and keepday")
+        causes = "whitelist, timefield and keepday"
+        print(f"{counts['unlisted']} of the records are in no list: see {causes}")
+    if ids.made:
+        notice = f"{ids.made} records have no id, so their content identifies them: see --id"
+        print(notice, file=sys.stderr)
     return counts["refused"]
 
 

@@ -18,6 +18,7 @@ from pcdc_plugins.history.importing.detection import delimiter_of, detect
 from pcdc_plugins.history.importing.dialects import SYNTAXES, Dialect, unescape
 from pcdc_plugins.history.importing.text import Span, rows
 
+_LOCAL_NUMBER = re.compile(r"-?[0-9][0-9.]*([, \u00a0\u202f][0-9][0-9.]*)+")
 _CQLSH_HEADING = "[json]"
 _CQLSH_FRAME = re.compile(r"\[json\]|-+|---MORE---|\([0-9]+ rows\)")
 
@@ -59,7 +60,8 @@ async def open_records(path: Path, options: Options, definition: Definition) -> 
     names = list(options.columns) or _header(where, first, replace(dialect, name="csv"))
     _check_columns("--columns" if width else where, names, options, definition)
     dialect, nulls = await detect(path, replace(dialect, width=len(names)), has_header=not width)
-    return dialect.name, _table_records(path, dialect, names, nulls, options.text)
+    records = _table_records(path, dialect, names, nulls, options.text)
+    return dialect.name, _checked(records, definition, options)
 
 
 def _line(text: str, start: int, end: int) -> tuple[str, int]:
@@ -80,7 +82,8 @@ def _json_record(line: str) -> Record | Refused:
     try:
         record = from_json(line.lstrip("\ufeff"))  # Joined files keep their byte order marks.
     except msgspec.DecodeError as error:
-        return Refused(f"the line is not valid JSON: {error}")
+        hint = ". The mysql client needs --raw" if "\\\\" in line else ""
+        return Refused(f"the line is not valid JSON: {error}{hint}")
     except RecursionError:
         return Refused("the line is nested too deeply")
     return record if isinstance(record, dict) else Refused("the line is not a JSON object")
@@ -136,3 +139,20 @@ def _table_records(
                 if name or cell
             }
             yield span, Refused("a column with no name has a value") if "" in record else record
+
+
+def _checked(records: Records, definition: Definition, options: Options) -> Records:
+    """Catch the cells that people and spreadsheets spell in a way that would silently stay text."""
+    keys = {*map(definition.source_column, [*definition.keyfields, definition.idfield]), "id"}
+    keys, quiet = keys.union(options.id), set(options.text)
+    for span, record in records:
+        for name, cell in () if isinstance(record, Refused) else record.items():
+            if not isinstance(cell, str) or name in options.text:
+                continue
+            if name in keys and cell != cell.strip():
+                record = Refused(f"{name} has spaces around it: remove them, or give --text {name}")
+            elif name not in quiet and _LOCAL_NUMBER.fullmatch(cell):
+                quiet.add(name)
+                advice = "stays text, because a number has no comma or space"
+                print(f"line {span.line}: column {name} {advice}", file=sys.stderr)
+        yield span, record

@@ -10,8 +10,9 @@ from functools import partial
 
 from msgspec import structs
 
-from pcdc_plugins.history.definitions.elements import shared_item, without_owner
+from pcdc_plugins.history.definitions.elements import shared_item
 from pcdc_plugins.history.definitions.items import Item, State, now, tombstone
+from pcdc_plugins.history.definitions.redaction import without_owner
 from pcdc_plugins.history.definitions.values import text_of
 from pcdc_plugins.history.errors import Refused, Unavailable
 from pcdc_plugins.history.storage.clusters import database_errors

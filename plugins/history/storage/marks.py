@@ -38,17 +38,19 @@ class Marks(Records):
     async def of(self, id: str, owner: str) -> Item | None:
         return (await self.find([ref := ref_of(id, owner)])).get(ref)
 
-    async def shown(self, lists: Sequence[list[Item]]) -> list[list[Item]]:
-        """Return each list with its marks laid over its items, and without the hidden items."""
+    async def shown(self, lists: Sequence[list[Item]], hidden: bool = False) -> list[list[Item]]:
+        """Lay the marks over the items. Keep only the hidden ones, or only the others."""
         marks = await self.find(list({self._ref(item) for items in lists for item in items}))
-        return [list(self._shown(items, marks)) if marks else items for items in lists]
+        return [list(self._shown(items, marks, hidden)) for items in lists]
 
-    def _shown(self, items: list[Item], marks: dict[str, Item]) -> Iterable[Item]:
+    def _shown(self, items: list[Item], marks: dict[str, Item], hidden: bool) -> Iterable[Item]:
         for item in items:
-            mark = marks.get(self._ref(item))
+            mark = marks.get(self._ref(item)) if marks else None
+            if is_hidden(mark) != hidden:
+                continue
             if mark is None or mark.record is None:
                 yield item
-            elif not is_hidden(mark):
+            else:
                 fields = with_mark(self.definition, item.fields, mark)
                 yield structs.replace(item, fields=fields, version=max(item.version, mark.version))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from pcdc_plugins.history.definitions.items import Item, Key, Position
-from pcdc_plugins.history.definitions.values import same, typed_value
+from pcdc_plugins.history.definitions.values import filter_for
 from pcdc_plugins.history.storage.clusters import database_errors
 from pcdc_plugins.history.storage.marks import Marks
 from pcdc_plugins.history.storage.models.base import Model, Query
@@ -27,6 +27,8 @@ class Selection:
     query: Query
     filters: Mapping[str, str] = field(default_factory=dict)
     """Maps a field to the text of the value that it must have."""
+    hidden: bool = False
+    """Selects the hidden items, and not the others."""
     after: Position | None = None
 
 
@@ -68,7 +70,10 @@ class Reader:
         elif after:
             query = replace(query, below=min(filter(None, (query.below, _just_above(after[0])))))
         size = self._first_size(query.limit + bool(after), bool(self.marks or selection.filters))
-        wanted = [(name, typed_value(text)) for name, text in selection.filters.items()]
+        flags = self.model.definition.client_fields
+        tests = [
+            (name, filter_for(text, name in flags)) for name, text in selection.filters.items()
+        ]
         with database_errors():
             async with aclosing(self._listed(replace(query, limit=size))) as pages:
                 async for page in pages:
@@ -77,9 +82,9 @@ class Reader:
                     elif after:
                         page = [item for item in page if item.position < after]
                     if self.marks:
-                        (page,) = await self.marks.shown([page])
-                    for name, value in wanted:
-                        page = [item for item in page if same(item.fields.get(name), value)]
+                        (page,) = await self.marks.shown([page], selection.hidden)
+                    for name, passes in tests:
+                        page = [item for item in page if passes(item.fields.get(name))]
                     yield page
 
     def _first_size(self, limit: int, narrowed: bool) -> int:
