@@ -1,11 +1,13 @@
 """Entities, and the array documents that other programs have written."""
 
+import random
 from datetime import timedelta
 
 import pytest
 from bson import Int64, ObjectId
 
 from pcdc_plugins.history.definitions.items import Item, State, ago, now, time_of, tombstone
+from pcdc_plugins.history.storage.models.array_document import Updates
 
 
 def record(id, days, **fields):
@@ -98,3 +100,28 @@ async def test_an_array_document_sheds_its_tombstones(rig):
             rig.mongo.history_1.update_one({}, {"$set": {"_gone.until": until}})
         await rig.store.lists[1].storage.clean_up()
         assert bool(rig.mongo.history_1.find_one()["_gone"]) == kept
+
+
+async def test_an_append_leaves_the_document_that_a_rewrite_would(rig, monkeypatch):
+    for hid in 1, 2:
+        await rig.define(hid=hid, type="mongoarraymodel", maxlength=4, keepday=1)
+    dice, append, appended = random.Random(1), Updates.append, []
+
+    def only_in_list_1(self, *arguments):
+        appended.append(append(self, *arguments) if self.definition.hid == 1 else None)
+        return appended[-1]
+
+    monkeypatch.setattr(Updates, "append", only_in_list_1)
+    for n in range(0, 200, 2):
+        ids = {f"{n + dice.choice([0, 1, 1, 0, 1, -7]):04}" for _ in range(2)}
+        items = [record(id, dice.choice([0] * 9 + [2])) for id in ids]
+        items += [tombstone(f"{n + dice.choice([-3, 3]):04}", "", now(), ("1",))] * (n % 7 == 0)
+        for hid in 1, 2:
+            await rig.store.lists[hid].storage.write(items)
+        first, second = (
+            rig.mongo[f"history_{hid}"].find_one({}, {"_written": 0}) for hid in (1, 2)
+        )
+        for document in first, second:
+            document["_gone"] = sorted(document["_gone"].get("ids", []))
+        assert first == second
+    assert sum(update is not None for update in appended) > 20

@@ -76,6 +76,7 @@ async def test_old_array_entries_that_share_an_id_are_all_kept(rig):
     api = await rig.define(type="mongoarraymodel", idfield="game")
     old = [{"_id": ObjectId(), "game": 7, "score": n} for n in range(3)]
     rig.mongo.history_1.insert_one({"pid": 1, "arrayData": old})
+    assert not (await api.add(7, pid=1, game=7))["created"]
     await api.add(8, pid=1, game=8, score=3)
     assert [values["score"] for _, values in await api.values(pid=1)] == [3, 2, 1, 0]
     await api.ok("DELETE", f"1/records/{old[1]['_id']}")

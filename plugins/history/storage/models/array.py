@@ -3,12 +3,9 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
 from typing import Any
 
-import bson
 from bson import ObjectId
-from bson.raw_bson import RawBSONDocument
 from pymongo import UpdateOne
 
 from pcdc_plugins.history.definitions.definition import Definition
@@ -18,33 +15,28 @@ from pcdc_plugins.history.definitions.items import (
     Key,
     Lookup,
     State,
-    current_order,
     key_fields,
     newest,
-    now,
-    time_of,
     utc_now,
 )
 from pcdc_plugins.history.definitions.values import (
-    EPOCH,
-    order_of,
     pack,
     text_of,
-    time_from,
     to_json,
-    typed_value,
 )
 from pcdc_plugins.history.errors import FILLED_MEANWHILE, Refused, Unavailable
 from pcdc_plugins.history.storage.models import capped, documents
+from pcdc_plugins.history.storage.models.array_document import (
+    MAX_DOCUMENT_BYTES,
+    Updates,
+    list_of,
+    next_hour,
+)
 from pcdc_plugins.history.storage.models.base import Guards, Model, OldList, Query
 from pcdc_plugins.history.storage.models.capped import CappedList
 from pcdc_plugins.history.storage.models.documents import Collection, Document, equals_text
 
-MAX_GONE = 1000
-MAX_DOCUMENT_BYTES = 15 * 2**20
-
 _EMPTY = {"arrayData.0": {"$exists": False}}
-_LAST_HOUR = datetime(9999, 1, 1)
 
 # Other programs may have written several documents for one key, each with an ObjectId as `_id`.
 Found = dict[Key, list[Document]]
@@ -101,85 +93,72 @@ class ArrayModel(Model):
         large = {"$expr": {"$gt": [{"$bsonSize": "$$ROOT"}, MAX_DOCUMENT_BYTES // 2 - added]}}
         near = await self._load(self._keys_filter(changes) | large, self.definition.keyfields)
         keys = changes.keys() if added > MAX_DOCUMENT_BYTES // 2 else changes.keys() & near.keys()
-        for key, found in (await self._load_keys(keys)).items():
-            capped_list = self._list(key, found)
-            for item in changes[key]:
-                capped_list.apply(item, None)
-            self._update(capped_list, found)
+        self._updates(changes, await self._load_keys(keys), keys, {})
 
     async def _rewrite(self, changes: dict[Key, list[Item]], guards: Guards) -> set[str]:
         conflicts: set[str] = set()
         keys = list(changes)
         while keys:
             found = await self._load_keys(keys)
-            updates, refused = [], {}
-            for key in keys:
-                capped_list = self._list(key, found[key])
-                refused[key] = [
-                    item.ref
-                    for item in changes[key]
-                    if not capped_list.apply(item, guards.get(item.ref) if guards else None)
-                ]
-                try:
-                    updates.append(self._update(capped_list, found[key]))
-                except Refused:
-                    if len(keys) < len(changes):  # The other keys have been written.
-                        raise Unavailable(FILLED_MEANWHILE) from None
-                    raise
+            try:
+                updates, refused = self._updates(changes, found, keys, guards)
+            except Refused:
+                if len(keys) < len(changes):  # The other keys have been written.
+                    raise Unavailable(FILLED_MEANWHILE) from None
+                raise
             retry = [keys[place] for place in await documents.run_upserts(self.collection, updates)]
             done = set(keys).difference(retry)
-            conflicts.update(ref for key in done for ref in refused[key])
+            conflicts.update(ref for key in done for ref in refused.get(key, ()))
             if merged := [duplicate["_id"] for key in done for duplicate in found[key][1:]]:
                 await self.collection.delete_many({"_id": {"$in": merged}})
             keys = retry
         return conflicts
 
-    def _update(self, capped_list: CappedList, found: list[Document]) -> UpdateOne:
-        """Return an upsert that fails with a duplicate key if the document has changed."""
-        names = self.definition.keyfields
-        if found:
-            match = {name: found[0].get(name) for name in ("_id", *names, "_rev")}
-        else:
-            match = dict(zip(names, map(typed_value, capped_list.key), strict=True))
-            match |= {"_id": pack(capped_list.key), "_rev": None}
-        items, _ = capped_list.trim(self.definition)
-        moment = now()
-        oldest = moment - TOMBSTONE_LIFETIME // timedelta(microseconds=1)
-        removed = sorted(capped_list.removed.items(), key=lambda pair: pair[1][0])[-MAX_GONE:]
-        ids = [(id, *marker) for id, marker in removed if marker[0] > oldest]
-        hour = last = _next_hour(time_of(moment))
-        if self.definition.timefield and items:  # An event may lie in the future.
-            last = max(hour, _next_hour(max(item.time for item in items)))
-        fields = {
-            "arrayData": [capped.entry_of(item) for item in reversed(items)],
-            "_gone": {"until": hour + TOMBSTONE_LIFETIME, "ids": ids} if ids else {},
-            "_floor": capped_list.floor,
-            "_written": last,
-            "_rev": (match["_rev"] or 0) + 1,
-        }
-        encoded = bson.encode(fields, codec_options=self.collection.codec_options)
-        if len(encoded) > MAX_DOCUMENT_BYTES:
-            raise Refused("the list would outgrow one MongoDB document: lower its maxlength", 413)
-        return UpdateOne(match, {"$set": RawBSONDocument(encoded)}, upsert=True)
+    def _updates(
+        self, changes: dict[Key, list[Item]], found: Found, keys: Iterable[Key], guards: Guards
+    ) -> tuple[list[UpdateOne], dict[Key, list[str]]]:
+        """Return the update for each of `keys`, and the refs whose guard fails."""
+        make, updates, refused = Updates(self.definition, self.collection.codec_options), [], {}
+        for key in keys:
+            if not (update := make.append(key, found[key], changes[key])):
+                capped_list = list_of(self.definition, key, found[key])
+                refused[key] = [
+                    item.ref
+                    for item in changes[key]
+                    if not capped_list.apply(item, guards.get(item.ref) if guards else None)
+                ]
+                update = make.rewrite(capped_list, found[key])
+            updates.append(update)
+        return updates, refused
 
     async def find(self, lookups: Sequence[Lookup]) -> dict[str, Item]:
         foreign = [
             lookup for lookup in lookups if capped.needs_full_search(self.definition, lookup)
         ]
         by_key, by_id, deleted = await asyncio.gather(
-            # This query finds tombstones and foreign items. The next one finds the items that we
-            # wrote.
-            self._load_keys({lookup.key for lookup in lookups if lookup.key}, {"arrayData": 0}),
+            self._load_others(lookups),
             self._load(self._containing_filter(lookups, foreign)),
             documents.find(self.deleted, [lookup.ref for lookup in lookups]),
         )
         lists = self._lists(by_key | by_id)
         found = {item.ref: item for key in by_id for item in lists[key].items.values()}
         for lookup in lookups:
-            if lookup.key and (item := lists[lookup.key].known(lookup.id, lookup.owner)):
+            if (
+                lookup.key
+                and lookup.key in lists
+                and (item := lists[lookup.key].known(lookup.id, lookup.owner))
+            ):
                 found.setdefault(item.ref, item)
         found = newest([*deleted.values(), *found.values()])
         return {lookup.ref: found[lookup.ref] for lookup in lookups if lookup.ref in found}
+
+    async def _load_others(self, lookups: Sequence[Lookup]) -> Found:
+        """Load those of the lookups' documents that have one's tombstone, or foreign items."""
+        if not (keys := {lookup.key for lookup in lookups if lookup.key}):
+            return {}
+        tombstone = {"_gone.ids": {"$elemMatch": {"0": {"$in": [lookup.id for lookup in lookups]}}}}
+        foreign = {"arrayData": {"$elemMatch": {"_v": {"$exists": False}}}}
+        return await self._load({"$and": [self._keys_filter(keys), {"$or": [tombstone, foreign]}]})
 
     async def read(self, query: Query) -> list[Item]:
         where = query.where.items()
@@ -193,7 +172,7 @@ class ArrayModel(Model):
         return {
             key: capped.select(
                 self.definition,
-                self._list(key, found[key]).items.values(),
+                list_of(self.definition, key, found[key]).items.values(),
                 Query(key, limit),
             )
             for key in keys
@@ -208,7 +187,7 @@ class ArrayModel(Model):
     async def forget(self, key: Key) -> None:
         """Keep only the tombstones. `clean_up` removes the document when they have expired."""
         kept = {name: f"${name}" for name in ("_id", *self.definition.keyfields, "_written")}
-        until = _next_hour(utc_now()) + TOMBSTONE_LIFETIME
+        until = next_hour(utc_now()) + TOMBSTONE_LIFETIME
         rest = {
             "_gone": {"until": until, "ids": {"$ifNull": ["$_gone.ids", []]}},
             "_rev": {"$add": [{"$ifNull": ["$_rev", 0]}, 1]},
@@ -228,7 +207,7 @@ class ArrayModel(Model):
         ]
 
     async def floor(self, key: Key) -> str:
-        return self._list(key, (await self._load_keys([key]))[key]).floor
+        return list_of(self.definition, key, (await self._load_keys([key]))[key]).floor
 
     async def keys(self, cursor: Any) -> tuple[list[Key], Any]:
         # Unlike a plain $gt, $expr also compares `_id` values of different types.
@@ -272,15 +251,15 @@ class ArrayModel(Model):
             clauses.append(self._fields_filter([(definition.idfield, lookup.id), *owner]))
         return {"$or": clauses}
 
-    async def _load(self, match: Document, projection: Document | list[str] | None = None) -> Found:
+    async def _load(self, match: Document, projection: list[str] | None = None) -> Found:
         return self._by_key(
             await self.collection.find(match, projection, batch_size=10_000).to_list()
         )
 
-    async def _load_keys(self, keys: Iterable[Key], projection: Document | None = None) -> Found:
+    async def _load_keys(self, keys: Iterable[Key]) -> Found:
         """Return the documents of each key, and an empty list for a key that has none."""
         found: Found = {key: [] for key in keys}
-        return found | await self._load(self._keys_filter(found), projection) if found else {}
+        return found | await self._load(self._keys_filter(found)) if found else {}
 
     def _by_key(self, page: Iterable[Document]) -> Found:
         found: Found = {}
@@ -295,39 +274,7 @@ class ArrayModel(Model):
         return found
 
     def _lists(self, found: Found) -> dict[Key, CappedList]:
-        return {key: self._list(key, duplicates) for key, duplicates in found.items()}
-
-    def _list(self, key: Key, found: list[Document]) -> CappedList:
-        capped_list, foreign = CappedList(key), []
-        for document in reversed(found):
-            for entry in document.get("arrayData") or ():
-                if "_v" in entry:
-                    item = capped.own_item(self.definition, entry, key, entry["_ts"])
-                    capped_list.items[item.id] = item
-                # After a merge of documents was interrupted, two of them have the same entries.
-                elif len(found) == 1 or "_id" not in entry or entry not in foreign:
-                    foreign.append(entry)
-            capped_list.removed |= {
-                id: marker for id, *marker in document.get("_gone", {}).get("ids", ())
-            }
-            capped_list.floor = current_order(self.definition, document.get("_floor", ""))
-        for number, entry in reversed(list(enumerate(foreign))):
-            spare_id = str(entry.get("_id"))
-            if not isinstance(entry.get("_id"), ObjectId) or spare_id in capped_list.items:
-                spare_id += f"~{number}"
-            capped_list.add_foreign(self._foreign_item(entry, key), spare_id)
-        return capped_list
-
-    def _foreign_item(self, entry: Document, key: Key) -> Item:
-        """Read an entry that has no version. Its `_ts` is a date, seconds or milliseconds."""
-        id, time = entry.get("_id"), time_from(entry.get("_ts"))
-        if time is None:
-            time = id.generation_time.replace(tzinfo=None) if isinstance(id, ObjectId) else EPOCH
-        # The leading digit sorts it below every item that we write.
-        order = "0" + order_of(time, str(id))
-        item = capped.foreign_item(self.definition, entry, key, id=str(id), order=order, time=time)
-        item.stored = entry
-        return item
+        return {key: list_of(self.definition, key, duplicates) for key, duplicates in found.items()}
 
 
 def _by_item_key(items: Iterable[Item]) -> dict[Key, list[Item]]:
@@ -336,8 +283,3 @@ def _by_item_key(items: Iterable[Item]) -> dict[Key, list[Item]]:
         if item.key is not None:
             changes[item.key].append(item)
     return changes
-
-
-def _next_hour(time: datetime) -> datetime:
-    """We round times up, so that most writes do not change the indexes on them."""
-    return min(time, _LAST_HOUR).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
