@@ -71,7 +71,10 @@ async def test_a_repeated_write_is_not_acknowledged_until_a_majority_has_it(tmp_
                 assert await api.ids(hid, pid=1) == ["new"]
 
 
-@pytest.mark.parametrize("more", [{}, {"entity": True}, {"each": "to"}])
+@pytest.mark.parametrize(
+    "more",
+    [{"entity": True}, *(pytest.param(m, marks=pytest.mark.slow) for m in ({}, {"each": "to"}))],
+)
 async def test_a_full_array_refuses_a_whole_request_and_only_that(rig, more):
     api = await rig.define(more, type="mongoarraymodel")
 
@@ -113,6 +116,7 @@ async def test_a_refusal_late_in_a_group_does_not_repeat_the_steps_before_it(rig
     assert (await api.ok("GET", "1/records/a"))["version"] == edited.version
 
 
+@pytest.mark.slow
 async def test_a_year_of_day_collections_takes_a_full_request(rig):
     api = await rig.define(keepday=365, entity={"daily": True})
     for day in range(1, 130):

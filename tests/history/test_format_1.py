@@ -31,6 +31,7 @@ def old(rig, tmp_path):
     return spawn
 
 
+@pytest.mark.slow
 async def test_its_lists_read_the_same_and_take_the_new_routes(rig, place, old):
     definitions = [SHAPE | place(type) | {"hid": hid} for hid, type in enumerate(MODELS)]
     file, port = rig.directory / "lists.json", free_port()

@@ -18,21 +18,45 @@ CHECKS = (
 )
 
 
+def for_this_list(document):
+    """Name the list's own fields, so that most requests get past the first check."""
+
+    def fields(**properties):
+        return {"type": "object", "properties": properties, "required": list(properties)}
+
+    one = {"enum": ["1"]}
+    for operation in (o for path in document["paths"].values() for o in path.values()):
+        for parameter in operation["parameters"]:
+            parameter["schema"] = {
+                "hid": one,
+                "id": {"enum": ["m", "0", "null"]},
+                "key": fields(pid=one) | {"additionalProperties": False},
+                "fields": fields(pid=one) | {"additionalProperties": False},
+                "field": {"enum": ["goals", "mode"]},
+                "group_by": {"enum": ["goals", "mode", "fav"]},
+            }.get(parameter["name"], parameter["schema"])
+    players = {"type": "array", "maxItems": 1, "items": fields(pid=one, goals={})}
+    record = fields(players=players, mode={}, played={"type": ["string", "number"]})
+    document["components"]["schemas"]["NewRecord"]["properties"]["record"] = record
+    query = document["paths"]["/v1/history/{hid}/query"]["post"]["requestBody"]["content"]
+    keys = query["application/json"]["schema"]["properties"]["keys"]
+    keys["items"] = fields(pid={"type": ["string", "number"]}) | {"additionalProperties": False}
+    return document
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [{"each": "", "type": "mongoarraymodel"}, {"entity": True}])
-async def test_generated_requests_get_documented_answers(rig, shape):
-    api = await rig.define(MATCHES, client_fields=["fav"], **shape)
-    await api.add("m", **match(1, 2, pid=1))
-    # With names that exist, most requests get past the first check.
-    (rig.directory / "schemathesis.toml").write_text(
-        '[parameters]\n"path.hid" = "1"\n"path.id" = "m"\n"query.pid" = "1"\n'
-    )
-    command = [BIN / "schemathesis", "run", f"{api.url}/openapi.json", "--seed=1"]
+@pytest.mark.parametrize("adapt", [dict, for_this_list])
+async def test_generated_requests_get_documented_answers(rig, adapt):
+    api = await rig.define(MATCHES, client_fields=["fav"])
+    await api.add("m", **match(1, 2))
+    document = json.dumps(adapt(await api.ok("GET", "/openapi.json")))
+    (rig.directory / "openapi.json").write_text(document)
+    (rig.directory / "schemathesis.toml").write_text('[parameters]\n"path.hid" = "1"\n')
+    command = [BIN / "schemathesis", "run", "openapi.json", f"--url={api.url}", "--seed=1"]
     command += [f"--header=Authorization: Bearer {SERVICE}", f"--checks={','.join(CHECKS)}"]
-    command += ["--max-examples=30", "--phases=coverage,fuzzing", "--generation-database=none"]
+    command += ["--max-examples=40", "--phases=coverage,fuzzing", "--generation-database=none"]
     done = await asyncio.to_thread(
         subprocess.run, command, cwd=rig.directory, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    document = await api.ok("GET", "/openapi.json")
-    assert f"Tested: {json.dumps(document).count('operationId')}" in done.stdout
+    assert f"Tested: {document.count('operationId')}" in done.stdout
