@@ -8,7 +8,7 @@ import pytest
 from pcdc_async import Column, Rejected, SetupError
 from pcdc_plugins.history.definitions.definition import Definition
 from pcdc_plugins.history.definitions.items import now
-from pcdc_plugins.history.definitions.redaction import without_owner
+from pcdc_plugins.history.definitions.redaction import Redaction
 from tests.history.rig import MATCHES, USUAL, match, token
 
 
@@ -177,4 +177,4 @@ async def test_a_double_run_moves_shared_records_and_marks(rig, place, step, old
     ],
 )
 def test_an_owner_is_taken_out_of_a_record_where_that_is_possible(each, record, rest):
-    assert without_owner(Definition(**USUAL, each=each, pidfield="pid"), record, "7") == rest
+    assert Redaction(Definition(**USUAL, each=each, pidfield="pid"), record, "7").record == rest

@@ -91,7 +91,7 @@ async def test_a_shared_record_stays_for_the_others_without_the_owner(rig, reque
 
 
 async def test_a_shared_record_that_cannot_lose_the_owner_goes_and_its_items_stay(rig, request):
-    api = await rig.define(each="[home, away]", pidfield="pid")
+    api = await rig.define(each="[home, away]", pidfield="pid", valuefields=["score", "home"])
     await api.add("m", home={"pid": SECRET}, away={"pid": 2, "score": 3})
     assert (await api.ok("DELETE", f"/v1/owners/{SECRET}"))["records"] == 1
     assert (await api("GET", "1/records/m")).status == 404
@@ -146,7 +146,7 @@ async def test_a_list_that_this_process_cannot_reach_fails_the_erasure(rig):
     assert answer.status == 503 and "may remain in list 2" in answer.text
 
 
-@pytest.mark.parametrize("failing_write", range(1, 8))
+@pytest.mark.parametrize("failing_write", range(1, 5))
 async def test_a_second_erasure_finishes_one_that_was_cut_off(rig, request, failing_write):
     api, both = await rig.define(MATCHES, valuefields=["players"]), match(7, 2)
     both["players"][0]["name"] = SECRET
@@ -207,19 +207,30 @@ async def test_a_queued_write_brings_no_shared_record_back(rig, request, step, s
     assert await step("compare", False) == 0
 
 
-async def test_the_results_of_the_other_players_do_not_change(rig, request):
+async def test_the_results_of_the_other_players_do_not_change(rig, request, model):
     transform = {
-        "red_won": "sum(players[?team == 'red'].goals) > sum(players[?team == 'blue'].goals)",
+        "pid": "who.id",
+        "red": "sum(players[?team == 'red'].goals)",
         "blue_mean": "floor(avg(players[?team == 'blue'].goals))",
-        "names": "join(' ', players[*].name)",
+        "result": "goals == max(players[*].goals) && 'best' || 'other'",
+        "names": "join(' ', players[*].who.name)",
     }
-    api = await rig.define(MATCHES, transform=transform, valuefields=list(transform))
-    players = [(1, SECRET, "red", 3), (2, "bob", "red", 0), (3, SECRET, "blue", 1)]
-    players = [dict(zip(("pid", "name", "team", "goals"), one, strict=True)) for one in players]
+    shape = MATCHES | {"transform": transform, "valuefields": list(transform)[1:]}
+    api = await rig.define(model, shape)
+    players = [
+        {"who": {"id": pid, "name": name}, "team": team, "goals": goals}
+        for pid, name, team, goals in [
+            (1, f"{SECRET} 1", "red", 3),
+            (2, "bob", "red", 1),
+            (3, f"{SECRET} 3", "blue", 1),
+        ]
+    ]
     await api.add("m", **match(players=players))
+    # The stored record does not fit this definition.
+    await rig.define(model, shape, timefield="ended", whitelist=[{"key": "mode", "values": [1]}])
     for pid in 1, 3:
         assert (await api.ok("DELETE", f"/v1/owners/{pid}"))["shared_records"] == 1
-    assert await api.values(pid=2) == [("m", {"red_won": True, "blue_mean": 1, "names": "bob"})]
-    record = (await api.ok("GET", "1/records/m"))["record"]
-    assert record["players"][0] == {"$erased": True, "team": "red", "goals": 3}
+    values = {"red": 4, "blue_mean": 1, "result": "other", "names": "bob"}
+    assert await api.values(pid=2) == [("m", values)]
+    assert (await api.ok("GET", "1/records/m"))["record"]["players"] == players[1:2]
     assert SECRET not in stored_text(rig, request)

@@ -62,12 +62,12 @@ def test_the_forms_of_a_time():
     assert time_from(20260501) == time_from("2026-05-01") == moment.replace(hour=0)
 
 
-async def test_the_forms_of_a_time_sort_together_and_serve_as_bounds(rig):
-    api, seconds = await rig.define(WEEK, sortfield="played"), now() // 10**6
-    for id, played in enumerate([days_ago(3).isoformat(), (seconds - 7200) * 1000, seconds - 60]):
-        await api.add(id, pid=1, played=played)
-    assert await api.ids(pid=1) == ["2", "1", "0"]
-    assert await api.ids(pid=1, to=seconds - 3600) == ["1", "0"]
+async def test_a_list_can_gain_a_timefield_and_keep_its_order(rig):
+    api, seconds = await rig.define(sortfield="played"), now() // 10**6
+    await api.add("newer", pid=1, played=seconds)
+    await rig.define(WEEK, sortfield="played")
+    await api.add("older", pid=1, played=seconds - 60)
+    assert await api.ids(pid=1, to=seconds) == ["newer", "older"]
     assert (await api("GET", "1", pid=1, to="yesterday")).status == 400
 
 

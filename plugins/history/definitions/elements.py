@@ -15,15 +15,11 @@ from pcdc_plugins.history.definitions.items import (
     evaluate,
     field_of,
     make_item,
-    sorted_by,
     time_of,
     transformed,
 )
-from pcdc_plugins.history.definitions.values import Record, pack, text_of, to_json
+from pcdc_plugins.history.definitions.values import Record, pack, sort_order, text_of, to_json
 from pcdc_plugins.history.errors import Refused
-
-ERASED = "$erased"
-"""This field marks what is left of an erased owner's element. That makes no item."""
 
 MAX_ELEMENTS = 1000
 MAX_PARTS_BYTES = 8 * 2**20
@@ -39,7 +35,7 @@ def shared_item(
     times, size = [], 0
     for number, element in enumerate(elements_of(definition, record) or ()):
         try:
-            fields = fields_of(definition, record, element)
+            fields = transformed(definition, overlaid(definition, record, element))
             part = _part(definition, fields, id, order, version)
             if part.key and part.state is State.LISTED:
                 if parts.setdefault(part.key, part) is not part:
@@ -102,22 +98,22 @@ def elements_of(definition: Definition, record: Record) -> list[Any] | None:
         raise Refused(f"each ({definition.each}) must give an array{hint}")
     if len(elements) > MAX_ELEMENTS:
         raise Refused(f"each gives more than the limit of {MAX_ELEMENTS} elements", 413)
-    return [e for e in elements if not (isinstance(e, dict) and e.get(ERASED))]
+    return elements
 
 
-def fields_of(definition: Definition, record: Record, element: Any) -> Record:
-    """Lay the element over the record, and run the transforms."""
+def overlaid(definition: Definition, record: Record, element: Any) -> Record:
     if not isinstance(element, dict):
         # A plain value has no fields, so it takes the place of its array.
         if definition.each_expression.parsed["type"] != "field":
             raise Refused("it is no object: make it one, as in players[*].{pid: @}")
         element = {definition.each_inputs[0]: element}
-    return transformed(definition, record | element)
+    whole: Record = record | element
+    return whole
 
 
 def _part(definition: Definition, fields: Record, id: str, order: str, version: int) -> Item:
     if definition.sortfield:
-        order = sorted_by(definition, fields.get(definition.sortfield)) + order
+        order = sort_order(fields.get(definition.sortfield)) + order
     part = make_item(definition, fields, fields, id=id, order=order, version=version)
     part.owner, part.record = pack(part.key or ()), None
     if len(part.ref.encode()) > MAX_REF_BYTES:

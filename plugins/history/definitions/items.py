@@ -23,7 +23,6 @@ from pcdc_plugins.history.definitions.values import (
     check,
     pack,
     same,
-    sort_order,
     text_of,
     time_from,
     upgraded_order,
@@ -299,12 +298,6 @@ def make_item(
             "or seconds or milliseconds since 1970"
         )
     return Item(id, owner, version, state, time or time_of(version), key, order, kept, record)
-
-
-def sorted_by(definition: Definition, value: Any) -> str:
-    """Return the order of a value of the sortfield. A timefield's forms all sort as times."""
-    is_time = definition.sortfield == definition.timefield
-    return sort_order((is_time and time_from(value)) or value)
 
 
 def current_order(definition: Definition, order: str) -> str:

@@ -95,7 +95,7 @@ def number_of(value: Any) -> Decimal | None:
         return Decimal(value) if _NUMBER.fullmatch(value) else None
     if isinstance(value, float):
         return Decimal(repr(value)) if math.isfinite(value) else None
-    return Decimal(value) if isinstance(value, int | Decimal) else None
+    return Decimal(value) if isinstance(value, int) else None
 
 
 def same(value: Any, wanted: Any) -> bool:

@@ -17,11 +17,10 @@ from pcdc_plugins.history.definitions.items import (
     Lookup,
     State,
     expiry,
-    sorted_by,
     tombstone,
     version_of,
 )
-from pcdc_plugins.history.definitions.values import check, order_of, typed_value
+from pcdc_plugins.history.definitions.values import check, order_of, sort_order, typed_value
 from pcdc_plugins.history.double_run.compare import (
     Difference,
     compare_list,
@@ -140,7 +139,7 @@ class Scan:
         """Give the item a version below every captured one, and the order a capture would give."""
         sortfield, id = self.follower.definition.sortfield, typed_value(item.id)
         if sortfield in item.fields:
-            order = sorted_by(self.follower.definition, item.fields[sortfield]) + order_of(id)
+            order = sort_order(item.fields[sortfield]) + order_of(id)
         else:
             order = order_of(id) if isinstance(id, int) and not sortfield else "0" + item.order
         return structs.replace(item, version=0, order=order)

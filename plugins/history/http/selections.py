@@ -7,10 +7,11 @@ from dataclasses import replace
 import msgspec
 
 from pcdc_plugins.history.definitions.definition import HIDDEN, Definition
-from pcdc_plugins.history.definitions.items import Item, Key, Position, key_of, sorted_by
+from pcdc_plugins.history.definitions.items import Item, Key, Position, key_of
 from pcdc_plugins.history.definitions.values import (
     Record,
     looks_like_time,
+    sort_order,
     text_of,
     time_from,
     to_json,
@@ -89,7 +90,7 @@ def _bound(definition: Definition, options: dict[str, str], name: str) -> str:
         raise Refused(
             f"{name} is not an ISO 8601 time, such as 2026-05-01: in a URL, write + as %2B"
         )
-    return sorted_by(definition, options[name])
+    return sort_order(options[name])
 
 
 def cursor_of(item: Item) -> str:

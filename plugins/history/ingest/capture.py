@@ -16,12 +16,13 @@ from pcdc_async.toolkit import Shared, SharedCheck
 from pcdc_plugins.history.definitions import items
 from pcdc_plugins.history.definitions.definition import Definition
 from pcdc_plugins.history.definitions.elements import shared_item
-from pcdc_plugins.history.definitions.items import MAX_WRITE_AGE, Item, ago, sorted_by, time_of
+from pcdc_plugins.history.definitions.items import MAX_WRITE_AGE, Item, ago, time_of
 from pcdc_plugins.history.definitions.values import (
     Record,
     check,
     order_of,
     pack,
+    sort_order,
     text_of,
 )
 from pcdc_plugins.history.errors import DATABASE_FAILURES, Refused, Unavailable
@@ -158,10 +159,7 @@ def _item_for_row(
         item = shared_item(definition, record, id=id, order=order, version=version)
     else:
         if name := definition.sortfield:
-            order = (
-                sorted_by(definition, row.get(definition.source_column(name), fields.get(name)))
-                + order
-            )
+            order = sort_order(row.get(definition.source_column(name), fields.get(name))) + order
         item = items.make_item(definition, record, fields, id=id, order=order, version=version)
     live.check_keys(item)
     return item

@@ -26,7 +26,6 @@ from pcdc_plugins.history.definitions.items import (
     State,
     copy_for_storage,
     now,
-    sorted_by,
     time_of,
     version_of,
 )
@@ -34,6 +33,7 @@ from pcdc_plugins.history.definitions.values import (
     Record,
     check,
     order_of,
+    sort_order,
     text_of,
     typed_value,
 )
@@ -123,7 +123,7 @@ class Recorder:
             return item
         self.live.check_key(items.key_of(definition, fields))
         if definition.sortfield:
-            order = sorted_by(definition, fields.get(definition.sortfield)) + order
+            order = sort_order(fields.get(definition.sortfield)) + order
         item = items.make_item(
             definition,
             record,

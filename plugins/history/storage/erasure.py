@@ -10,11 +10,17 @@ from functools import partial
 
 from msgspec import structs
 
-from pcdc_plugins.history.definitions.elements import shared_item
-from pcdc_plugins.history.definitions.items import Item, State, now, tombstone
-from pcdc_plugins.history.definitions.redaction import without_owner
-from pcdc_plugins.history.definitions.values import text_of
-from pcdc_plugins.history.errors import Refused, Unavailable
+from pcdc_plugins.history.definitions.items import (
+    Item,
+    Lookup,
+    State,
+    copy_for_storage,
+    now,
+    tombstone,
+)
+from pcdc_plugins.history.definitions.redaction import Redaction
+from pcdc_plugins.history.definitions.values import pack, text_of
+from pcdc_plugins.history.errors import Unavailable
 from pcdc_plugins.history.storage.clusters import database_errors
 from pcdc_plugins.history.storage.list_storage import ListStorage
 from pcdc_plugins.history.storage.members import keys_in, with_keys
@@ -39,7 +45,7 @@ class Erasure:
         with database_errors():
             await self._erase_items()
             if storage.entities and storage.members:
-                await self._leave_shared_records(storage.entities)
+                await self._leave_shared_records(storage.entities, storage.members)
                 await self._leave_members(storage.members)
             elif storage.entities:
                 self.records += await self._erase_all(storage.entities)
@@ -71,40 +77,33 @@ class Erasure:
             count += len(owned)
         return count
 
-    async def _leave_shared_records(self, entities: Records) -> None:
+    async def _leave_shared_records(self, entities: Records, members: Records) -> None:
         """Versions rise only by one here, so that a captured change which is under way wins."""
         async for owned in self._owned(entities):
             for item in owned:
-                if rest := self._rest_of(item):
-                    # The first write makes the others' items again, and still names the owner.
-                    named = structs.replace(rest, fields=item.fields)
-                    final = structs.replace(rest, version=rest.version + 1)
-                    if await self._replace(item, named) and await self._replace(named, final):
-                        self.shared_records += 1
-                elif await self._replace(item, self._without_record(item)):
-                    self.records += item.record is not None
+                rest = self._without_record(item)
+                if item.record is not None and rest.state is not State.DELETED:
+                    redaction = Redaction(self.storage.definition, item.record, self.owner)
+                    await self._clear_copies(rest, redaction, members)
+                    rest.record = redaction.record
+                # If someone else has changed the record, we find it again.
+                if not await entities.write([rest], {item.ref: item.version}):
+                    if self.follower and self.follower.entities:
+                        await self.follower.entities.write([rest], {})
+                    self.shared_records += rest.record is not None
+                    self.records += rest.record is None and item.record is not None
 
-    async def _replace(self, old: Item, new: Item) -> bool:
-        """Return False if someone else has changed the record. We then find it again."""
-        if await self.storage.write([new], {old.ref: old.version}):
-            return False
-        await self._pass_on([new])
-        return True
-
-    def _rest_of(self, item: Item) -> Item | None:
-        """Return the shared record without the owner, if that is possible and others remain."""
-        definition, version = self.storage.definition, item.version + 1
-        try:
-            record = item.record and without_owner(definition, item.record, self.owner)
-            if not record:
-                return None
-            rest = shared_item(definition, record, id=item.id, order=item.order, version=version)
-        except Refused:
-            return None
-        others = rest.fields[definition.pidfield]
-        return (
-            structs.replace(rest, time=item.time) if others and self.owner not in others else None
-        )
+    async def _clear_copies(self, rest: Item, redaction: Redaction, members: Records) -> None:
+        """The items get a version above the record's, so a repeated write does not remake them."""
+        definition, model = self.storage.definition, self.storage.model
+        keys = keys_in((await members.find([rest.ref])).get(rest.ref))
+        found = await model.find([Lookup(rest.id, pack(key), key) for key in keys]) if keys else {}
+        parts = [copy_for_storage(definition, p) for p in found.values() if p.state is State.LISTED]
+        for part in parts:
+            part.fields, part.version = redaction.cleared(part), max(part.version, rest.version) + 1
+        if parts:
+            await self._pass_on(parts)
+            await model.write(parts, {})
 
     def _without_record(self, item: Item) -> Item:
         """Return the item without its record and this owner, or a tombstone if none is left."""

@@ -21,13 +21,13 @@ from pcdc_plugins.history.definitions.items import (
     expiry,
     id_and_owner,
     key_fields,
-    sorted_by,
     time_of,
 )
 from pcdc_plugins.history.definitions.values import (
     Record,
     order_of,
     pack,
+    sort_order,
     text_of,
     time_from,
     typed_value,
@@ -142,7 +142,7 @@ def foreign_item(
     id = text_of(fields.get(definition.idfield)) or id
     owner = pack(key) if definition.each else named.get(definition.pidfield, "")
     if definition.sortfield:
-        order = sorted_by(definition, fields.get(definition.sortfield)) + order_of(typed_value(id))
+        order = sort_order(fields.get(definition.sortfield)) + order_of(typed_value(id))
     if definition.timefield:
         time = time_from(fields.get(definition.timefield)) or time
     return Item(id, owner, 0, State.LISTED, time, key, order + owner, fields)
