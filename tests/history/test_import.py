@@ -11,7 +11,7 @@ from pcdc_plugins.history.definitions.items import now
 from pcdc_plugins.history.errors import Unavailable
 from pcdc_plugins.history.importing import run
 from pcdc_plugins.history.importing.writer import Writer
-from pcdc_plugins.history.storage.models import array
+from pcdc_plugins.history.storage.models import array_document
 from tests.history.rig import MATCHES, QuickMongoServer, Rig
 from tests.support.waiting import eventually
 
@@ -87,7 +87,7 @@ async def test_a_wrong_set_up(rig):
 
 @pytest.mark.parametrize("entity", [False, True])
 async def test_a_full_document_costs_only_its_own_line(rig, monkeypatch, entity):
-    monkeypatch.setattr(array, "MAX_DOCUMENT_BYTES", 3000)
+    monkeypatch.setattr(array_document, "MAX_DOCUMENT_BYTES", 3000)
     api = await rig.define(type="mongoarraymodel", entity=entity)
     records = [{"id": id, "pid": 1, "score": "x" * (3000 if id == 3 else 1)} for id in range(1, 6)]
     output = await load(rig, records, code=1)

@@ -25,9 +25,8 @@ from pcdc_plugins.history.definitions.values import (
     to_json,
 )
 from pcdc_plugins.history.errors import FILLED_MEANWHILE, Refused, Unavailable
-from pcdc_plugins.history.storage.models import capped, documents
+from pcdc_plugins.history.storage.models import array_document, capped, documents
 from pcdc_plugins.history.storage.models.array_document import (
-    MAX_DOCUMENT_BYTES,
     Updates,
     list_of,
     next_hour,
@@ -90,9 +89,10 @@ class ArrayModel(Model):
             return
         # BSON needs at most eight times the bytes of JSON. Only a list near its limit is read.
         added = max(sum(8 * len(to_json(i.fields)) + 8000 for i in new) for new in changes.values())
-        large = {"$expr": {"$gt": [{"$bsonSize": "$$ROOT"}, MAX_DOCUMENT_BYTES // 2 - added]}}
+        room = array_document.MAX_DOCUMENT_BYTES // 2 - added
+        large = {"$expr": {"$gt": [{"$bsonSize": "$$ROOT"}, room]}}
         near = await self._load(self._keys_filter(changes) | large, self.definition.keyfields)
-        keys = changes.keys() if added > MAX_DOCUMENT_BYTES // 2 else changes.keys() & near.keys()
+        keys = changes.keys() if room < 0 else changes.keys() & near.keys()
         self._updates(changes, await self._load_keys(keys), keys, {})
 
     async def _rewrite(self, changes: dict[Key, list[Item]], guards: Guards) -> set[str]:
