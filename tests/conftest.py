@@ -101,7 +101,10 @@ def new_database(servers):
 @pytest.fixture
 def db(request, new_database):
     """An empty database on MySQL 8.4, or on the flavour given by indirect parametrisation."""
-    return new_database(getattr(request, "param", "8.4"))
+    client = new_database(flavour := getattr(request, "param", "8.4"))
+    if flavour == "8.4":  # It holds 10,000 digests, and each test's database adds its own.
+        client("TRUNCATE performance_schema.events_statements_summary_by_digest")
+    return client
 
 
 @pytest.fixture

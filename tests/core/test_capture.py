@@ -209,8 +209,8 @@ async def test_many_idle_captures_share_their_questions_and_write_nothing(db, pc
     tables = [f"t{n}" for n in range(30)]
     for table in tables:
         db(ORDERS.replace("orders", table))
-    login = account("ALL ON *.*")
-    pcdc.configure(*({"table": table} for table in tables), mysql=login)
+    login, workers = account("ALL ON *.*"), 2
+    pcdc.configure(*({"table": table} for table in tables), mysql=login, top={"workers": workers})
     await pcdc.start()
 
     def counts():
@@ -232,7 +232,9 @@ async def test_many_idle_captures_share_their_questions_and_write_nothing(db, pc
     assert after[0] == before[0]
     assert after[1] - before[1] < 150
     sessions = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = %s"
-    assert db.one(sessions, login["user"]) <= 7
+    # Checks that overlap at the start may each open a connection for pages, which then sits unused.
+    assert db.one(sessions, login["user"]) <= 6 + workers + 1
+    await pcdc.until(lambda: db.one(f"{sessions} AND TIME < 2", login["user"]) <= 6)
     db("INSERT INTO t17 () VALUES ()")
     await pcdc.until(lambda: [c["table"] for c in pcdc.changes()] == ["t17"])
 
