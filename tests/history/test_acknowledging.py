@@ -117,10 +117,14 @@ async def test_a_refusal_late_in_a_group_does_not_repeat_the_steps_before_it(rig
 
 
 @pytest.mark.slow
-async def test_a_year_of_day_collections_takes_a_full_request(rig):
-    api = await rig.define(keepday=365, entity={"daily": True})
+@pytest.mark.parametrize("type", ["mongosinglemodel", "mongosinglemodel on 8.0"])
+async def test_a_year_of_day_collections_takes_a_full_request(rig, place, type):
+    api = await rig.define(place(type), keepday=365, entity={"daily": True})
+    database = rig.store.lists[1].storage.entities.database
     for day in range(1, 130):
-        rig.mongo.create_collection(f"history_1_records_{ago(timedelta(days=day)):%Y%m%d}")
+        await database.create_collection(f"history_1_records_{ago(timedelta(days=day)):%Y%m%d}")
+    await api.add("one", pid=1)
+    assert (await api.ok("GET", "1/records/one"))["record"] == {"pid": 1}
     records = [{"id": str(uuid.uuid4()) * 4, "record": {"pid": 1}} for _ in range(1000)]
     assert [(await api("POST", "1/records", records)).status for _ in range(2)] == [201, 200]
 

@@ -21,7 +21,8 @@ async def test_the_life_of_a_shared_record(rig, model):
     first = await api.add("m", **match(1, 2, 3))
     assert await api.add("m", **match(4)) == first | {"created": False}
     assert await api.values(pid=3) == [("m", {"mode": "cup", "goals": 2})]
-    assert rig.mongo.history_1_records.count_documents({}) == 1
+    records = rig.store.lists[1].storage.entities.database.history_1_records
+    assert await records.count_documents({}) == 1
     for caller, status in (token(2), 200), (token(4), 403):
         assert (await api("GET", "1/records/m", by=caller)).status == status
     assert (await api.ok("GET", "1/records/m"))["record"] == match(1, 2, 3)

@@ -31,7 +31,8 @@ async def test_many_lists_come_in_the_order_of_their_keys(rig, model):
     api = await rig.define(model, GAMES, maxlength=3)
     for pid in range(1, 5):
         await add_games(api, pid, pid)
-    answer = await ask(api, [4, 99, "1", 4, *range(100, 296)])
+    answer = await ask(api, [4, 99, "1", 4, *range(100, 295), 2])
+    assert ids_in(answer)[-1] == ["1", "0"]
     assert ids_in(answer)[:5] == [["3", "2"], [], ["0"], ["3", "2"], []]
     assert [one["key"] for one in answer.json["lists"][1:3]] == [{"pid": 99}, {"pid": "1"}]
     whole = await api.ok("POST", "1/query", {"keys": [{"pid": 4}], "limit": 1000})

@@ -158,8 +158,6 @@ class Records:
         """Run `stages` on each of the collections, in one round trip."""
         if not names:
             return []
-        unions = [{"$unionWith": {"coll": name, "pipeline": stages}} for name in names[1:]]
-        found = await self.database[names[0]].aggregate(
-            [*stages, *unions, *final_stages], batchSize=10_000
-        )
+        union = documents.union_of([(name, stages) for name in names])
+        found = await self.database[names[0]].aggregate([*union, *final_stages], batchSize=10_000)
         return await found.to_list()

@@ -17,6 +17,7 @@ Collection = AsyncCollection[Any]
 Document = dict[str, Any]
 Upsert = UpdateOne | InsertOne[Document]
 
+_UNIONS = 100
 _DUPLICATE_KEY = 11000
 _NAMESPACE_EXISTS = 48
 _INDEX_EXISTS = {85, 86}  # The index exists under another name, or with other options.
@@ -84,6 +85,18 @@ def equals_text(text: str) -> Document:
     """
     forms = [text] if typed_value(text) == text else [text, typed_value(text)]
     return {"$in": [*forms, ObjectId(text)] if ObjectId.is_valid(text) else forms}
+
+
+def union_of(parts: Sequence[tuple[str, list[Document]]]) -> list[Document]:
+    """Return a pipeline, for the first collection, that runs each pipeline on its collection.
+
+    Some builds of MongoDB allow only 200 stages in a pipeline, so we nest the unions in groups.
+    """
+    if len(parts) > _UNIONS:
+        groups = [parts[at : at + _UNIONS] for at in range(0, len(parts), _UNIONS)]
+        parts = [(group[0][0], union_of(group)) for group in groups]
+    unions = [{"$unionWith": {"coll": name, "pipeline": stages}} for name, stages in parts[1:]]
+    return [*parts[0][1], *unions]
 
 
 async def run_upserts(collection: Collection, operations: Sequence[Upsert]) -> list[int]:

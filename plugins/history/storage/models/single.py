@@ -84,9 +84,8 @@ class SingleModel(Model):
             [{"$match": self._filter(Query(key, limit))}, {"$sort": {"s.o": -1}}, {"$limit": limit}]
             for key in keys
         ]
-        first, *others = pipelines
-        unions = [{"$unionWith": {"coll": self.collection.name, "pipeline": p}} for p in others]
-        found = await self.collection.aggregate([*first, *unions], batchSize=len(keys) * limit + 1)
+        union = documents.union_of([(self.collection.name, stages) for stages in pipelines])
+        found = await self.collection.aggregate(union, batchSize=len(keys) * limit + 1)
         return by_key(keys, map(documents.item_of, await found.to_list()))
 
     async def keys_of(self, owner: str) -> list[Key]:
