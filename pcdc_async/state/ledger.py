@@ -161,6 +161,8 @@ class Ledger:
             ids.append(id)
             if end := packer.unpack_bound(after):
                 ends.append(end)
+        if ids and len(ends) == len(ids):  # The last range that we reached is not the open one.
+            raise SetupError("the ranges in the ledger of this capture leave a gap in its key")
         return ids, ends
 
     async def merge_with_neighbour(self, range_id: int, end_fill: float, cost: float) -> int | None:

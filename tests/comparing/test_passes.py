@@ -194,3 +194,15 @@ async def test_ranges_are_bounded_in_bytes(pcdc, db, script):
     batches = [[len(row["data"] or b"") for row in batch.rows] for batch in script.batches()]
     assert max(sum(sizes) for sizes in batches if len(sizes) > 1) <= 16 * 2**20
     db("DROP TABLE items")
+
+
+async def test_a_gap_between_the_ranges_stalls_the_capture_and_is_named(pcdc, items):
+    fill(items, 1000)
+    configure(pcdc)
+    await pcdc.run("--once")
+    items("DELETE FROM zzz_pcdc_ranges WHERE is_end")
+    # A split leaves the notes of its range loose, and filing them reads the bounds of all ranges.
+    items("UPDATE zzz_pcdc_entries SET range_id = 0, file_at = '2020-01-01'")
+    daemon = await pcdc.start()
+    await pcdc.until(lambda: "leave a gap" in daemon.stderr or daemon.code is not None)
+    assert daemon.code is None and "stalled" in daemon.stderr
